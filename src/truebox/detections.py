@@ -1,0 +1,109 @@
+"""What a subject found in an image."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from truebox.errors import Unavailable
+from truebox.masks import Masks
+from truebox.tensors import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """Aligned arrays, one row per object. Filter them as you would an array: `found[found.scores > 0.5]`.
+
+    `boxes` are x1, y1, x2, y2 in pixels of the upright original image. `names` is the model's whole table
+    of class names, indexed by class id.
+    """
+
+    boxes: Array
+    scores: Array
+    class_ids: Array
+    masks: Masks | None = None
+    names: tuple[str, ...] = field(default=(), repr=False)
+
+    def __post_init__(self) -> None:
+        count = len(self.scores)
+        if self.boxes.shape != (count, 4) or self.class_ids.shape != (count,):
+            raise ValueError(
+                f"{count} scores need boxes of shape ({count}, 4) and class ids of shape ({count},), "
+                f"not {self.boxes.shape} and {self.class_ids.shape}"
+            )
+        if self.masks is not None and len(self.masks) != count:
+            raise ValueError(f"{count} scores need {count} masks, not {len(self.masks)}")
+
+    @classmethod
+    def empty(cls, names: tuple[str, ...] = ()) -> Detections:
+        return cls(np.zeros((0, 4), np.float32), np.zeros(0, np.float32), np.zeros(0, np.int64), None, names)
+
+    @property
+    def class_names(self) -> list[str]:
+        """Each detection's class name."""
+        return [class_name(self.names, class_id) for class_id in self.class_ids.tolist()]
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, which: Any) -> Detections:
+        rows = np.atleast_1d(np.arange(len(self))[which])
+        masks = self.masks
+        if masks is not None:
+            masks = replace(masks, crops=tuple(masks.crops[row] for row in rows))
+        return Detections(self.boxes[rows], self.scores[rows], self.class_ids[rows], masks, self.names)
+
+    def to_supervision(self) -> Any:
+        """The same detections as a `supervision.Detections`. Masks become full-size arrays."""
+        try:
+            import supervision
+        except ImportError:
+            raise Unavailable("supervision is not installed.", "Run `pip install supervision`.") from None
+        return supervision.Detections(
+            xyxy=self.boxes,
+            mask=None if self.masks is None else np.asarray(self.masks),
+            confidence=self.scores,
+            class_id=self.class_ids,
+            data={"class_name": np.array(self.class_names, dtype=str)},
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """The outcome for one image or video frame. With an `error`, there are no detections.
+
+    `width` and `height` are None when the image could not be read. `timestamp` is a frame's, in seconds.
+    """
+
+    source: str
+    frame: int | None
+    width: int | None
+    height: int | None
+    detections: Detections
+    error: str | None = None
+    timestamp: float | None = None
+
+    @property
+    def label(self) -> str:
+        """How messages name this image."""
+        return self.source if self.frame is None else f"{self.source} frame {self.frame}"
+
+
+def class_name(names: tuple[str, ...], class_id: int) -> str:
+    """A class's name, or its id in digits where the table has none."""
+    return (names[class_id] if 0 <= class_id < len(names) else "") or str(class_id)
+
+
+def box_iou(a: Array, b: Array) -> Array:
+    """Intersection over union of every box in `a` with every box in `b`, as [len(a), len(b)]."""
+    corner = np.maximum(a[:, None, :2], b[None, :, :2])
+    sides = np.maximum(np.minimum(a[:, None, 2:], b[None, :, 2:]) - corner, 0)
+    shared = sides[..., 0] * sides[..., 1]
+    return shared / np.maximum(box_area(a)[:, None] + box_area(b)[None, :] - shared, 1e-9)
+
+
+def box_area(boxes: Array) -> Array:
+    sides = np.maximum(boxes[:, 2:] - boxes[:, :2], 0)
+    return sides[:, 0] * sides[:, 1]

@@ -1,0 +1,54 @@
+"""The errors that truebox raises on purpose. Each names its cause and the next step."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+
+class Status(IntEnum):
+    """The command's exit status."""
+
+    OK = 0
+    FAIL = 1
+    BAD_INPUT = 2
+    SOME_SOURCES_FAILED = 3
+    UNAVAILABLE = 4
+    INCONCLUSIVE = 5
+
+
+class TrueboxError(Exception):
+    """`message` says what went wrong, and `hint` what to do about it."""
+
+    status = Status.FAIL
+
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message, hint)
+        self.message = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.hint}".strip()
+
+
+class BadInput(TrueboxError):
+    """A file or an argument cannot be used as given."""
+
+    status = Status.BAD_INPUT
+
+
+class Unavailable(TrueboxError):
+    """This machine lacks the runtime, device or precision that was asked for."""
+
+    status = Status.UNAVAILABLE
+
+
+class Refused(BadInput):
+    """A runtime would not compile or run a graph."""
+
+
+class Declined(BadInput):
+    """A rewrite does not apply to a graph, and has left it untouched."""
+
+
+class Crashed(TrueboxError):
+    """A worker process died or hung, and the work cannot go on without it."""

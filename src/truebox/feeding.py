@@ -1,0 +1,50 @@
+"""The tensors that a recipe makes of images that already lie on their canvases."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from truebox.placement import Placement
+from truebox.recipe import Preprocessing, SideInput
+from truebox.tensors import Array, Tensors
+
+
+def feed(
+    pre: Preprocessing, dtypes: Mapping[str, str], canvases: Array, places: Sequence[Placement]
+) -> Tensors:
+    """`canvases` is RGB uint8 [batch, height, width, 3], and `dtypes` gives each input's element type."""
+    tensors = {pre.tensor: _image_tensor(pre, dtypes[pre.tensor], canvases)}
+    for name, kind in pre.side_inputs.items():
+        tensors[name] = np.array([_side_input(kind, place) for place in places], dtypes[name])
+    return tensors
+
+
+def _image_tensor(pre: Preprocessing, dtype: str, canvases: Array) -> Array:
+    pixels = canvases if pre.channels == "rgb" else canvases[..., ::-1]
+    per_channel: tuple[int, ...] = (3,)
+    if pre.layout != "nhwc":
+        pixels, per_channel = pixels.transpose(0, 3, 1, 2), (3, 1, 1)
+    if (pre.divisor, pre.mean, pre.std) != (1, (0, 0, 0), (1, 1, 1)):
+        pixels = pixels.astype(np.float32, order="C")
+        pixels /= np.float32(pre.divisor)
+        if (pre.mean, pre.std) != ((0, 0, 0), (1, 1, 1)):
+            pixels -= np.array(pre.mean, np.float32).reshape(per_channel)
+            pixels /= np.array(pre.std, np.float32).reshape(per_channel)
+    return np.ascontiguousarray(pixels[0] if pre.layout == "chw" else pixels, dtype)
+
+
+def _side_input(kind: SideInput, place: Placement) -> Sequence[float] | Array:
+    if kind == "pixel-mask":
+        mask = np.zeros(place.canvas, np.uint8)
+        mask[place.top : place.top + place.resized_height, place.left : place.left + place.resized_width] = 1
+        return mask
+    quantity, order = kind.split("-")
+    height_first = {
+        "original": (place.height, place.width),
+        "network": place.canvas,
+        "resized": (place.resized_height, place.resized_width),
+        "scale": (place.scale_y, place.scale_x),
+    }[quantity]
+    return height_first if order == "hw" else height_first[::-1]

@@ -1,0 +1,1 @@
+"""ONNX graphs: reading, describing and rewriting them. Knows no runtime."""

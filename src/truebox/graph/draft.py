@@ -1,0 +1,29 @@
+"""A graph under rewriting, with the recipe that goes with it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import onnx_ir as ir
+
+from truebox.recipe import Recipe
+from truebox.tensors import Infer
+
+Compile: TypeAlias = Callable[[ir.Model], Infer]
+"""Makes a graph runnable, in fp32 on the reference runtime. Raises `Refused` if it will not load."""
+
+
+@dataclass
+class Draft:
+    """What a rewrite works on.
+
+    A rewrite is a function `(draft, **options) -> str` whose options are plain data. It edits `model`, and
+    `recipe` if the signature changes, and returns a sentence on what it did. It decides first and edits
+    afterwards: where it does not apply it raises `Declined`, with the reason, and leaves the draft untouched.
+    """
+
+    model: ir.Model
+    recipe: Recipe
+    compile: Compile

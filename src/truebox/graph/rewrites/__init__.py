@@ -1,0 +1,17 @@
+"""The registry of graph rewrites. See `Draft` for what a rewrite promises."""
+
+from __future__ import annotations
+
+import pkgutil
+
+from truebox.errors import BadInput
+from truebox.graph.draft import Draft
+from truebox.plan import Step
+
+REWRITES: dict[str, str] = {}
+
+
+def apply(draft: Draft, step: Step) -> str:
+    if step.name not in REWRITES:
+        raise BadInput(f"There is no rewrite called {step.name!r}.", f"Use one of: {', '.join(REWRITES)}.")
+    return pkgutil.resolve_name(f"{__name__}.{REWRITES[step.name]}")(draft, **step.options)

@@ -1,0 +1,38 @@
+"""What a graph declares about itself."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from truebox.tensors import TensorSpec
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    metadata: dict[str, str]
+    operators: Counter[str]
+    opset: int
+
+    def __str__(self) -> str:
+        return "\n".join([*(f"input  {s}" for s in self.inputs), *(f"output {s}" for s in self.outputs)])
+
+
+def signature_of(model: ir.Model) -> Signature:
+    return Signature(
+        inputs=tuple(spec_of(value) for value in model.graph.inputs),
+        outputs=tuple(spec_of(value) for value in model.graph.outputs),
+        metadata=dict(model.metadata_props),
+        operators=Counter(node.op_type for node in model.graph.all_nodes()),
+        opset=model.opset_imports.get("", 0),
+    )
+
+
+def spec_of(value: ir.Value) -> TensorSpec:
+    """Some exporters write a free axis as 0 or -1."""
+    axes = tuple(axis if isinstance(axis, int) and axis > 0 else None for axis in value.shape or ())
+    return TensorSpec(value.name or "", value.dtype.numpy().name if value.dtype else "unknown", axes)

@@ -1,0 +1,164 @@
+"""What a graph does not say: how pixels go in, how outputs are read, and the class names. Plain data."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+Geometry = Literal["stretch", "letterbox", "letterbox-top-left", "shortest-edge", "original"]
+Filter = Literal["linear", "cubic", "area", "nearest", "pillow-bilinear", "pillow-bicubic", "smoothed-linear"]
+SideInput = Literal[
+    "original-wh",
+    "original-hw",
+    "network-wh",
+    "network-hw",
+    "resized-hw",
+    "scale-hw",
+    "scale-wh",
+    "pixel-mask",
+]
+BoxFormat = Literal["xyxy", "cxcywh", "xywh"]
+BoxSpace = Literal["network", "unit", "original"]
+Byte = Annotated[int, Field(ge=0, le=255)]
+
+
+class Data(BaseModel):
+    """Immutable, checked on construction, and strict about unknown keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
+
+    def but(self, **changes: Any) -> Self:
+        """A checked copy with some fields changed."""
+        return type(self)(**{**dict(self), **changes})
+
+
+class Preprocessing(Data):
+    """How an image becomes the graph's inputs: resize, pad, order channels, (pixel / divisor - mean) / std.
+
+    `size` is (height, width); for `shortest-edge` it is (short side, limit on the long side), and for
+    `original` it is absent. `pad_multiple` pads only up to the next multiple. `pad_value` is RGB, and `mean`
+    and `std` are in the order of `channels`. Element types come from the graph.
+    """
+
+    tensor: str
+    size: tuple[PositiveInt, PositiveInt] | None
+    geometry: Geometry = "stretch"
+    filter: Filter = "linear"
+    pad_value: tuple[Byte, Byte, Byte] = (114, 114, 114)
+    pad_multiple: PositiveInt | None = None
+    channels: Literal["rgb", "bgr"] = "rgb"
+    divisor: PositiveFloat = 255.0
+    mean: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (1.0, 1.0, 1.0)
+    layout: Literal["nchw", "nhwc", "chw"] = "nchw"
+    side_inputs: dict[str, SideInput] = {}
+
+
+class Columns(Data):
+    """Where a quantity sits in an output: from column `start` of the last axis.
+
+    With `channels_first`, the columns are on the axis after the batch.
+    """
+
+    tensor: str
+    start: NonNegativeInt = 0
+    channels_first: bool = False
+
+
+class Dense(Data):
+    """Rows that each hold a box and a score for every class.
+
+    `softmax` scores have one more column, "no object", after the classes. With `top_k`, the best (row, class)
+    pairs are kept, as DETRs do; without it, each row's best class. With `strides`, the boxes are YOLOX's
+    offsets from grid cells.
+    """
+
+    kind: Literal["dense"] = "dense"
+    classes: PositiveInt
+    boxes: Columns
+    class_scores: Columns
+    objectness: Columns | None = None
+    activation: Literal["none", "sigmoid", "softmax"] = "none"
+    top_k: PositiveInt | None = None
+    box_format: BoxFormat = "cxcywh"
+    box_space: BoxSpace = "network"
+    strides: tuple[PositiveInt, ...] = ()
+
+
+class Listed(Data):
+    """Rows that each hold a box, one score and one class id.
+
+    Tensors with no batch axis hold all the images' rows, split by `count` or `image_index`. With a batch axis,
+    `count` says how many rows are real.
+    """
+
+    kind: Literal["listed"] = "listed"
+    boxes: Columns
+    scores: Columns
+    class_ids: Columns
+    count: str | None = None
+    image_index: Columns | None = None
+    box_format: BoxFormat = "xyxy"
+    box_space: BoxSpace = "network"
+
+
+class Level(Data):
+    """One feature map of a head. `anchors` are (width, height) in network pixels."""
+
+    stride: PositiveInt
+    boxes: Columns
+    class_scores: Columns
+    objectness: Columns | None = None
+    mask_coefficients: Columns | None = None
+    anchors: tuple[tuple[PositiveFloat, PositiveFloat], ...] = ()
+
+
+class Grid(Data):
+    """Raw feature maps, decoded on the host.
+
+    `anchors` is YOLOv5's box coding, `exp` YOLOX's, and `distribution` that of PicoDet and YOLOv8, with
+    `bins` values for each side.
+    """
+
+    kind: Literal["grid"] = "grid"
+    classes: PositiveInt
+    levels: tuple[Level, ...]
+    box_coding: Literal["anchors", "exp", "distribution"]
+    bins: PositiveInt | None = None
+    activation: Literal["none", "sigmoid"] = "sigmoid"
+
+
+class MaskDecoding(Data):
+    """How a segmenter's masks are read."""
+
+    kind: Literal["prototypes", "logits", "probabilities"]
+    tensor: str
+    coefficients: Columns | None = None
+
+
+class Nms(Data):
+    iou: float = Field(default=0.45, ge=0, le=1)
+    per_class: bool = True
+    max_detections: PositiveInt = 300
+
+
+class Recipe(Data):
+    """`origin` says where it came from. `class_map`, if given, turns the graph's class i into class_map[i]."""
+
+    family: str
+    origin: str = ""
+    preprocessing: Preprocessing
+    decoding: Annotated[Dense | Listed | Grid, Field(discriminator="kind")]
+    masks: MaskDecoding | None = None
+    nms: Nms | None = None
+    class_map: tuple[int, ...] = ()
+    class_names: tuple[str, ...] = ()
+
+    def fed(self, **changes: Any) -> Recipe:
+        """A copy with some of the pre-processing changed."""
+        return self.but(preprocessing=self.preprocessing.but(**changes))
+
+    def read(self, **changes: Any) -> Recipe:
+        """A copy with some of the decoding changed."""
+        return self.but(decoding=self.decoding.but(**changes))
