@@ -11,9 +11,7 @@ from truebox.recipe import Preprocessing, SideInput
 from truebox.tensors import Array, Tensors
 
 
-def feed(
-    pre: Preprocessing, dtypes: Mapping[str, str], canvases: Array, places: Sequence[Placement]
-) -> Tensors:
+def feed(pre: Preprocessing, dtypes: Mapping[str, str], canvases: Array, places: Sequence[Placement]) -> Tensors:
     """`canvases` is RGB uint8 [batch, height, width, 3], and `dtypes` gives each input's element type."""
     tensors = {pre.tensor: _image_tensor(pre, dtypes[pre.tensor], canvases)}
     for name, kind in pre.side_inputs.items():

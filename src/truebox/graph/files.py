@@ -48,9 +48,7 @@ def _not_onnx(path: Path) -> BadInput:
     if head.startswith(b"version https://git-lfs"):
         return BadInput(f"{path} is a Git LFS pointer, not the model.", "Run `git lfs pull`.")
     if head.startswith((b"PK\x03\x04", b"\x80\x02")):
-        return BadInput(
-            f"{path} is a checkpoint or an archive, not an ONNX file.", "Export the model to ONNX."
-        )
+        return BadInput(f"{path} is a checkpoint or an archive, not an ONNX file.", "Export the model to ONNX.")
     if head[:1] == b"\x08" and head[2:3] in (b"\x12", b"\x3a"):
         return BadInput(
             f"{path} begins as an ONNX file but is truncated or damaged ({path.stat().st_size:,} bytes).",
@@ -70,9 +68,7 @@ def _drop_weights_from_inputs(model: ir.Model) -> None:
 
 def save_graph(model: ir.Model, path: Path) -> None:
     """Writes one file, and a second one beside it for the weights when they are too large for that."""
-    weights = sum(
-        v.const_value.nbytes for v in model.graph.initializers.values() if v.const_value is not None
-    )
+    weights = sum(v.const_value.nbytes for v in model.graph.initializers.values() if v.const_value is not None)
     external = f"{path.name}.data" if weights > _ONE_FILE_LIMIT else None
     ir.save(model, path, format="protobuf", external_data=external)
 
