@@ -1,0 +1,1 @@
+"""Images and video: finding, reading and drawing on them."""

@@ -1,0 +1,122 @@
+"""Turns what the user named or passed into a lazy stream of images and videos."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import unicodedata
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from truebox.errors import BadInput
+from truebox.media.folders import find, is_video
+from truebox.media.images import Content, check_pixels
+from truebox.tensors import Array
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Source: TypeAlias = "str | os.PathLike[str] | bytes | Array | Image"
+
+_UNSAFE = re.compile(r'[\x00-\x1f\x7f<>:"/\\|?*\ud800-\udfff]|[. ]$|^\.')
+_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)  # reserved on Windows
+_OUTPUT_SUFFIX = re.compile(r"\.(?=(jpg|png|mp4|txt|json)$)", re.IGNORECASE)
+_LONGEST_NAME = 200  # bytes, leaving room for a suffix within the usual 255
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Item:
+    """An image, a video, or one frame of a video.
+
+    `source` names it in results. `stem` is a relative POSIX path with no extension, under which its own outputs
+    can be written on any file system without meeting another item's.
+    """
+
+    source: str
+    stem: str
+    content: Content
+    is_video: bool = False
+    frame: int | None = None
+    timestamp: float | None = None
+
+
+def expand(sources: Iterable[Source]) -> Iterator[Item]:
+    """Every image and video in `sources`, in order.
+
+    The paths in a list are all checked before the first item, so that a slip in the last does not end a long run.
+    """
+    if isinstance(sources, str | os.PathLike | bytes) or _is_pillow(sources) or getattr(sources, "ndim", 4) < 4:
+        sources = [sources]  # type: ignore[list-item]
+    if isinstance(sources, Sequence):
+        for source in sources[1:]:
+            if isinstance(source, str | os.PathLike):
+                next(find(os.fsdecode(source)))
+    stems = _Stems()
+    in_memory = 0
+    for source in sources:
+        if isinstance(source, str | os.PathLike):
+            for name, relative in find(os.fsdecode(source)):
+                path = Path(name).absolute()
+                yield Item(name, stems.claim(relative), path, is_video(path))
+        else:
+            yield Item(f"<image {in_memory}>", stems.claim(PurePath(f"image-{in_memory}")), _content(source))
+            in_memory += 1
+
+
+def _content(source: object) -> Content:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source)
+    if isinstance(source, np.ndarray):
+        check_pixels(source)
+        return source.copy()  # a camera loop refills its buffer while earlier images are still queued
+    if _is_pillow(source):
+        from truebox.media.raster import from_pillow
+
+        return from_pillow(source)  # type: ignore[arg-type]
+    raise BadInput(
+        f"A source cannot be of type {type(source).__name__}.",
+        "Pass a path, the bytes of an image file, a PIL image or an RGB uint8 array.",
+    )
+
+
+def _is_pillow(source: object) -> bool:
+    pillow = sys.modules.get("PIL.Image")  # whoever has such an image has imported it
+    return isinstance(source, getattr(pillow, "Image", ()))
+
+
+class _Stems:
+    """The first to ask gets the plain name. Later ones get their extension added, then a number."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+        self._repeats: dict[str, int] = {}
+
+    def claim(self, relative: PurePath) -> str:
+        folders = [_OUTPUT_SUFFIX.sub("_", _safe(part)) for part in relative.parts[:-1]]
+        plain = "/".join([*folders, _safe(relative.stem)])
+        stem = plain
+        if _folded(stem) in self._taken and relative.suffix:
+            stem = f"{plain}-{_safe(relative.suffix[1:9])}"
+        while _folded(stem) in self._taken:
+            self._repeats[plain] = self._repeats.get(plain, 1) + 1
+            stem = f"{plain}-{self._repeats[plain]}"
+        self._taken.add(_folded(stem))
+        return stem
+
+
+def _folded(stem: str) -> str:
+    return unicodedata.normalize("NFD", stem).casefold()
+
+
+def _safe(name: str) -> str:
+    name = _UNSAFE.sub("_", name) or "_"
+    encoded = name.encode()
+    if len(encoded) > _LONGEST_NAME:
+        name = f"{encoded[: _LONGEST_NAME - 9].decode(errors='ignore')}-{zlib.crc32(encoded):08x}"
+    return f"_{name}" if _DEVICE.match(name) else name

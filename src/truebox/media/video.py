@@ -1,0 +1,160 @@
+"""The frames of a local video file, numbered as a player shows them."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from truebox.errors import BadInput
+from truebox.media.limits import MAX_PIXELS, check_size
+from truebox.media.orientation import upright
+from truebox.tensors import Array
+
+if TYPE_CHECKING:
+    from av import VideoFrame, VideoStream
+    from av.container import InputContainer
+
+# Formats that hold their own frames. Playlists and scripts (HLS, DASH, concat) would open whatever they name.
+_TIMED = ("mov", "matroska", "mpegts", "flv")  # these give each packet the time at which it is shown
+_FORMATS = (*_TIMED, "avi", "asf", "ogg", "mpeg", "mpegvideo", "m4v", "h264", "hevc", "mjpeg", "jpeg_pipe")
+_OPTIONS = {"format_whitelist": ",".join((*_FORMATS, "yuv4mpegpipe")), "protocol_whitelist": "file"}
+_LIMIT = {"max_pixels": str(MAX_PIXELS)}
+_ORIENTATIONS = (1, 8, 3, 6)  # by quarter turns anticlockwise
+_DAMAGED = "The frame is damaged."
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """`timestamp` is in seconds from the start. `pixels` is upright RGB, or None where there is an `error`."""
+
+    index: int
+    timestamp: float
+    pixels: Array | None
+    error: str | None = None
+
+
+def frames(path: Path, *, start: int = 0) -> Iterator[Frame]:
+    """Every frame from number `start`. A damaged frame keeps its number, so that later ones keep theirs.
+
+    Earlier frames are decoded but not converted: a seek could not tell how many it had passed.
+    """
+    from av.video.reformatter import VideoReformatter
+
+    with open_video(path) as (container, stream):
+        reformatter = VideoReformatter()
+        period = 1 / float(_rate(stream))
+        origin, tick = stream.start_time or 0, stream.time_base or 0
+        timed = _is_timed(container)
+        index, timestamp = -1, -period
+        for index, (pts, frame) in enumerate(_decoded(container, stream)):
+            if not timed and not isinstance(frame, str):
+                pts = None if frame.dts is None or stream.codec_context.has_b_frames else frame.dts
+            timestamp = timestamp + period if pts is None else float((pts - origin) * tick)
+            if index < start:
+                continue
+            if isinstance(frame, str):
+                yield Frame(index, round(timestamp, 6), None, frame)
+            else:
+                pixels = reformatter.reformat(frame, format="rgb24").to_ndarray()
+                yield Frame(index, round(timestamp, 6), upright(pixels, _ORIENTATIONS[round(frame.rotation / 90) % 4]))
+        if index < 0:
+            raise BadInput(f"The video {path} has no frames.", "Check that it plays.")
+
+
+def frame_count(path: Path) -> int | None:
+    """What the header says, where it says anything."""
+    with open_video(path) as (_, stream):
+        return stream.frames or None
+
+
+def frame_rate(path: Path) -> Fraction:
+    """Frames a second, on average. A bare stream that states none has 25, as in players."""
+    with open_video(path) as (_, stream):
+        return _rate(stream)
+
+
+@contextmanager
+def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
+    import av
+
+    try:
+        with av.open(
+            f"file:{path}", container_options=dict(_OPTIONS), options=dict(_LIMIT), metadata_errors="replace"
+        ) as container:
+            cover = av.stream.Disposition.attached_pic
+            stream = next((each for each in container.streams.video if not each.disposition & cover), None)
+            if stream is None or stream.codec_context is None:
+                raise BadInput(f"{path} holds no video that can be decoded.", "Check that it plays.")
+            codec = stream.codec_context
+            if codec.width and codec.height:
+                check_size(codec.width, codec.height)
+            codec.options = dict(_LIMIT)
+            codec.thread_count = 1  # with more, FFmpeg does not reliably say which frame was damaged
+            yield container, stream
+    except av.FFmpegError as error:
+        raise BadInput(
+            f"{path} cannot be read as a video ({error.strerror}).",
+            "Check that it is a whole video file; playlists and streams are not read.",
+        ) from None
+
+
+def _rate(stream: VideoStream) -> Fraction:
+    return Fraction(stream.average_rate or stream.guessed_rate or 25)
+
+
+def _is_timed(container: InputContainer) -> bool:
+    return container.format.name.partition(",")[0] in _TIMED
+
+
+def _decoded(container: InputContainer, stream: VideoStream) -> Iterator[tuple[int | None, VideoFrame | str]]:
+    """Each frame's time, with the frame or the reason for its absence, in the order shown.
+
+    Frames are stored out of order and a decoder may drop one without a word, so a frame is known to be lost
+    when a later one comes out before it.
+    """
+    import av
+
+    codec, timed = stream.codec_context, _is_timed(container)
+    awaited: list[tuple[int, bool]] = []  # a heap of (time, whether decoding failed)
+    one_packet_a_frame = codec.name != "vp8"  # which has hidden frames
+    packets, ending = 0, None
+
+    def in_order(decoded: list[VideoFrame]) -> Iterator[tuple[int | None, VideoFrame | str]]:
+        nonlocal one_packet_a_frame
+        for frame in decoded:
+            one_packet_a_frame &= not frame.interlaced_frame
+            while awaited and frame.pts is not None and awaited[0][0] <= frame.pts:
+                pts, failed = heapq.heappop(awaited)
+                if pts < frame.pts and (failed or one_packet_a_frame):
+                    yield pts, _DAMAGED
+            yield frame.pts, _DAMAGED if frame.is_corrupt else frame
+
+    try:
+        for packet in container.demux(stream):
+            if not packet.size:
+                continue
+            packets += 1
+            try:
+                decoded, failed = codec.decode(packet), False
+            except av.FFmpegError:
+                decoded, failed = [], True
+            if timed and packet.pts is not None:
+                if not packet.is_discard:
+                    heapq.heappush(awaited, (packet.pts, failed))
+            elif failed:
+                yield None, _DAMAGED
+            yield from in_order(decoded)
+    except av.FFmpegError as error:
+        ending = f"The rest of the video cannot be read ({error.strerror})."
+    with suppress(av.FFmpegError):  # whatever is lost here is still awaited
+        yield from in_order(codec.decode(None))
+    yield from ((pts, _DAMAGED) for pts, failed in sorted(awaited) if failed or one_packet_a_frame)
+    if timed and packets < len(stream.index_entries) and stream.frames:
+        ending = f"The video is truncated: it holds {packets} of its {stream.frames} frames."
+    if ending:
+        yield None, ending
