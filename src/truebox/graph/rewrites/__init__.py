@@ -8,7 +8,13 @@ from truebox.errors import BadInput
 from truebox.graph.draft import Draft
 from truebox.plan import Step
 
-REWRITES: dict[str, str] = {}
+REWRITES: dict[str, str] = {
+    "to-float": "to_float:to_float",
+    "dequantise": "dequantise:dequantise",
+    "simplify": "simplify:simplify",
+    "free-batch": "free_batch:free_batch",
+    "resize": "resize:resize",
+}
 
 
 def apply(draft: Draft, step: Step) -> str:
