@@ -26,6 +26,7 @@ _VIDEO_START = re.compile(rb"\x1a\x45\xdf\xa3|RIFF....AVI |....ftyp(?!avi[fs]|he
 
 def find(source: str) -> Iterator[tuple[str, PurePath]]:
     """Each file's path as the user would write it, and its path below the folder or the glob's fixed part."""
+    pattern: tuple[str, ...]
     if os.path.lexists(source):
         if not os.path.isdir(source):  # noqa: PTH112 (Path.is_dir raises on some errors)
             yield source, PurePath(PurePath(source).name)

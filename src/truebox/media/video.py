@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fractions import Fraction
@@ -38,7 +39,7 @@ class Frame:
     error: str | None = None
 
 
-def frames(path: Path, *, start: int = 0) -> Iterator[Frame]:
+def frames(path: Path, *, start: int = 0) -> Generator[Frame, None, None]:
     """Every frame from number `start`. A damaged frame keeps its number, so that later ones keep theirs.
 
     Earlier frames are decoded but not converted: a seek could not tell how many it had passed.
@@ -122,23 +123,37 @@ def _decoded(container: InputContainer, stream: VideoStream) -> Iterator[tuple[i
     codec, timed = stream.codec_context, _is_timed(container)
     awaited: list[tuple[int, bool]] = []  # a heap of (time, whether decoding failed)
     one_packet_a_frame = codec.name != "vp8"  # which has hidden frames
-    packets, ending = 0, None
+    given_up: deque[int] = deque(maxlen=64)  # after damage, a frame may come out too late to be put in its place
+    packets, last_dts, ending = 0, None, None
 
     def in_order(decoded: list[VideoFrame]) -> Iterator[tuple[int | None, VideoFrame | str]]:
         nonlocal one_packet_a_frame
         for frame in decoded:
+            if frame.pts in given_up:
+                continue
             one_packet_a_frame &= not frame.interlaced_frame
             while awaited and frame.pts is not None and awaited[0][0] <= frame.pts:
                 pts, failed = heapq.heappop(awaited)
                 if pts < frame.pts and (failed or one_packet_a_frame):
+                    given_up.append(pts)
                     yield pts, _DAMAGED
             yield frame.pts, _DAMAGED if frame.is_corrupt else frame
+
+    def drain() -> Iterator[tuple[int | None, VideoFrame | str]]:
+        with suppress(av.FFmpegError):  # whatever is lost here is still awaited
+            yield from in_order(codec.decode(None))
+        yield from ((pts, _DAMAGED) for pts, failed in sorted(awaited) if failed or one_packet_a_frame)
+        awaited.clear()
+        given_up.clear()
+        codec.flush_buffers()
 
     try:
         for packet in container.demux(stream):
             if not packet.size:
                 continue
-            packets += 1
+            if packet.is_keyframe and packet.dts is not None and last_dts is not None and packet.dts < last_dts:
+                yield from drain()  # the clock starts again where recordings were joined
+            packets, last_dts = packets + 1, packet.dts
             try:
                 decoded, failed = codec.decode(packet), False
             except av.FFmpegError:
@@ -151,9 +166,7 @@ def _decoded(container: InputContainer, stream: VideoStream) -> Iterator[tuple[i
             yield from in_order(decoded)
     except av.FFmpegError as error:
         ending = f"The rest of the video cannot be read ({error.strerror})."
-    with suppress(av.FFmpegError):  # whatever is lost here is still awaited
-        yield from in_order(codec.decode(None))
-    yield from ((pts, _DAMAGED) for pts, failed in sorted(awaited) if failed or one_packet_a_frame)
+    yield from drain()
     if timed and packets < len(stream.index_entries) and stream.frames:
         ending = f"The video is truncated: it holds {packets} of its {stream.frames} frames."
     if ending:

@@ -1,0 +1,137 @@
+"""Draws detections on images and video."""
+
+from __future__ import annotations
+
+import colorsys
+import tempfile
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+import cv2
+import numpy as np
+
+from truebox.detections import Detections, Result
+from truebox.errors import BadInput
+from truebox.masks import Crop
+from truebox.media.drawings import Film, write_errors, write_jpeg
+from truebox.media.fonts import font_for
+from truebox.media.images import read_picture
+from truebox.media.sources import Item
+from truebox.tensors import Array
+
+Colour = tuple[int, int, int]
+_LONGEST_LABEL = 40
+
+
+def draw(pixels: Array, detections: Detections, *, labels: bool = True, mask_opacity: float = 0.45) -> Array:
+    """A copy of the RGB image with masks, boxes and labels on it, the most confident on top.
+
+    Boxes are clipped to the image, and those with nothing left in it are not drawn. A name that no font on
+    this machine can write is shown as its class id.
+    """
+    canvas = np.array(pixels, order="C")
+    height, width = canvas.shape[:2]
+    found = detections[np.argsort(detections.scores, kind="stable")]
+    colours = [class_colour(int(class_id)) for class_id in found.class_ids]
+    scale = (width * height) ** 0.5
+    line = max(1, round(scale / 300))
+    for crop, colour in zip(found.masks.crops if found.masks else (), colours, strict=False):
+        _tint(canvas, crop, colour, mask_opacity)
+    boxes = np.clip(found.boxes.astype(np.float64), 0, [width, height] * 2)
+    visible = np.flatnonzero((boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1]))
+    corners = np.rint(boxes[visible]).astype(int).tolist()
+    for row, (left, top, right, bottom) in zip(visible, corners, strict=True):
+        box = canvas[top:bottom, left:right]
+        box[:line] = box[-line:] = box[:, :line] = box[:, -line:] = colours[row]
+    if labels:
+        names, size = found.class_names, max(10, round(scale / 42))
+        for row, (left, top, _, _) in zip(visible, corners, strict=True):
+            name = "".join(letter if letter.isprintable() else " " for letter in names[row][:_LONGEST_LABEL])
+            name = name if font_for(name) is not None else f"class {found.class_ids[row]}"
+            _label(canvas, name, found.scores[row], left, top, colours[row], size)
+    return canvas
+
+
+def class_colour(class_id: int) -> Colour:
+    """Steps of the golden angle keep neighbouring ids far apart in hue, however many classes there are."""
+    saturation, value = ((0.85, 1.0), (0.7, 0.95), (0.9, 0.8))[class_id % 3]
+    red, green, blue = colorsys.hsv_to_rgb((0.58 + class_id * 0.381966) % 1, saturation, value)
+    return round(red * 255), round(green * 255), round(blue * 255)
+
+
+def _tint(canvas: Array, crop: Crop, colour: Colour, opacity: float) -> None:
+    inside = crop.pixels[max(0, -crop.y) :, max(0, -crop.x) :]
+    region = canvas[max(0, crop.y) :, max(0, crop.x) :][: inside.shape[0], : inside.shape[1]]
+    if region.size:
+        blend = np.column_stack([np.eye(3) * (1 - opacity), np.multiply(colour, opacity)])
+        np.copyto(region, cv2.transform(region, blend), where=inside[: region.shape[0], : region.shape[1], None] != 0)
+
+
+def _label(canvas: Array, name: str, score: float, left: int, top: int, colour: Colour, size: int) -> None:
+    """A tag above the corner, or inside it where there is no room above."""
+    text, font, margin = f"{name} {score:.2f}", font_for(name), round(size / 4)
+    assert font is not None
+    width = cv2.getTextSize((0, 0), text, (0, size), font, size, 500)[2] + 2 * margin
+    height = size + 2 * margin
+    left = max(0, min(left, canvas.shape[1] - width))
+    top = top - height if top >= height else top
+    tag = np.full((height, width, 3), colour, np.uint8)
+    ink = (0, 0, 0) if np.dot(colour, (0.299, 0.587, 0.114)) > 150 else (255, 255, 255)
+    cv2.putText(tag, text, (margin, margin + round(size * 0.85)), ink, font, size, 500)
+    region = canvas[top : top + height, left : left + width]
+    region[:] = tag[: region.shape[0], : region.shape[1]]
+
+
+class Drawer:
+    """Writes `<stem>.jpg` for each image and `<stem>.mp4` for each video, given results in input order.
+
+    A video whose first result is a later frame N, as on resuming, goes to `<stem>.from-N.mp4`, which leaves the
+    earlier part as it is. No file is replaced unless it is itself a drawing and not the one being drawn on.
+    """
+
+    def __init__(self, folder: str | Path) -> None:
+        self._folder = Path(folder)
+        self._film: Film | None = None
+        self._film_stem = ""
+        with write_errors(self._folder):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self._folder).close()
+
+    def write(self, item: Item, result: Result) -> None:
+        """For a frame, `item` is its video or the frame itself. A result with an error draws nothing."""
+        if item.stem != self._film_stem:
+            self.close()
+        if result.frame is not None:
+            self._write_frame(item, result.frame, result)
+        elif result.error is None:
+            target = self._target(item.content, f"{item.stem}.jpg")
+            write_jpeg(target, draw(read_picture(item.content).pixels, result.detections))
+
+    def close(self) -> None:
+        """Finishes the video being written, if any."""
+        film, self._film = self._film, None
+        if film is not None:
+            film.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.close()
+
+    def _write_frame(self, item: Item, index: int, result: Result) -> None:
+        if self._film is None:
+            source = item.content if isinstance(item.content, Path) else Path(item.source)
+            target = self._target(source, f"{item.stem}.from-{index}.mp4" if index else f"{item.stem}.mp4")
+            self._film, self._film_stem = Film(source, target, start=index), item.stem
+        if result.error is None:
+            pixels, timestamp = self._film.read(index)
+            self._film.add(draw(pixels, result.detections), timestamp)
+
+    def _target(self, source: object, name: str) -> Path:
+        target = self._folder / name
+        with write_errors(target):
+            if isinstance(source, Path) and target.exists() and target.samefile(source):
+                raise BadInput(f"Drawing would overwrite the source {target}.", "Draw into another folder.")
+        return target

@@ -1,0 +1,28 @@
+"""Small videos whose frames show their own numbers as a shade of grey."""
+
+import av
+import numpy as np
+
+
+def make_clip(path, count=20, codec="libx264", size=(64, 48), rotation=0, pix_fmt="yuv420p", **container_options):
+    with av.open(str(path), "w", container_options=container_options) as container:
+        options = (
+            {"x264-params": "keyint=5:bframes=2:b-adapt=0:scenecut=0"}
+            if codec == "libx264"
+            else {"bf": "2", "qmax": "2"}
+        )
+        stream = container.add_stream(codec, rate=25, options=options)
+        stream.bit_rate = 1_000_000
+        (stream.width, stream.height), stream.pix_fmt = size, pix_fmt
+        if rotation:
+            stream.set_display_rotation(rotation)
+        for index in range(count):
+            pixels = np.full((size[1], size[0], 3), 20 + 10 * index, np.uint8)
+            pixels[:8, :8] = (255, 0, 0)
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
+        container.mux(stream.encode(None))
+    return path
+
+
+def number_shown(frame):
+    return round((frame.pixels[20:30, 20:30].mean() - 20) / 10)

@@ -1,0 +1,81 @@
+import av
+import pytest
+
+from tests.media.clips import make_clip, number_shown
+from truebox.errors import BadInput
+from truebox.media import limits
+from truebox.media.video import frame_count, frame_rate, frames
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    [(f"猫 %d.{suffix}", "libx264") for suffix in ("mp4", "mkv", "ts", "flv", "avi", "h264")]
+    + [("a.avi", "mpeg4"), ("a.mpg", "mpeg2video"), ("a.webm", "libvpx-vp9")],
+)
+def test_frames_have_their_numbers_and_times(tmp_path, name, codec):
+    path = make_clip(tmp_path / name, codec=codec)
+    found = list(frames(path, start=3))
+    assert [frame.index for frame in found] == [number_shown(frame) for frame in found] == list(range(3, 20))
+    assert [frame.timestamp for frame in found] == pytest.approx([index / 25 for index in range(3, 20)])
+    assert frame_rate(path) == 25 and frame_count(path) in (20, None)
+
+
+@pytest.mark.parametrize(("rotation", "corner"), [(90, (-1, 0)), (180, (-1, -1)), (-90, (0, -1))])
+def test_rotation_is_honoured(tmp_path, rotation, corner):
+    pixels = next(frames(make_clip(tmp_path / "a.mp4", 1, rotation=rotation))).pixels
+    assert pixels.shape == ((48, 64, 3) if rotation == 180 else (64, 48, 3))
+    assert pixels[corner][0] > 200
+
+
+@pytest.mark.parametrize("which", [0, 5, 6, 7, 8, 19])
+def test_a_damaged_frame_keeps_its_number(tmp_path, which, capfd):
+    path = make_clip(tmp_path / "a.mp4")
+    with av.open(str(path)) as container:
+        packet = list(container.demux())[which]
+        lost = round(packet.pts * packet.time_base * 25)
+    data = bytearray(path.read_bytes())
+    data[packet.pos : packet.pos + packet.size] = b"\xff" * packet.size
+    path.write_bytes(data)
+    found = list(frames(path))
+    assert [(frame.index, frame.timestamp) for frame in found] == [(index, index / 25) for index in range(20)]
+    assert found[lost].pixels is None and "damaged" in found[lost].error
+    key_frame = lost - lost % 5
+    spoiled = range(min(key_frame, lost - 1), key_frame + 5)  # losing a key frame holds back the frame before it
+    assert all(number_shown(frame) == frame.index for frame in found if frame.index not in spoiled)
+    assert not capfd.readouterr().err
+
+
+def test_joined_recordings_lose_no_frame(tmp_path):
+    path = make_clip(tmp_path / "a.ts", 10)
+    path.write_bytes(path.read_bytes() * 2)
+    assert [number_shown(frame) for frame in frames(path)] == [*range(10), *range(10)]
+
+
+def test_a_truncated_video_ends_with_an_error(tmp_path):
+    path = make_clip(tmp_path / "a.mp4", movflags="faststart")
+    path.write_bytes(path.read_bytes()[:-200])
+    found = list(frames(path))
+    assert found[0].error is None and "truncated" in found[-1].error
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "words",
+        "ffconcat version 1.0\nfile a.ts\n",
+        "#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\na.ts\n#EXT-X-ENDLIST",
+    ],
+)
+@pytest.mark.parametrize("name", ["list.mp4", "list.m3u8"])
+def test_what_is_not_a_video_is_refused(tmp_path, text, name):
+    make_clip(tmp_path / "a.ts", 2)
+    (tmp_path / name).write_text(text)
+    with pytest.raises(BadInput, match="cannot be read as a video"):
+        next(frames(tmp_path / name))
+
+
+def test_the_pixel_limit_holds(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_PIXELS", 1000)
+    with pytest.raises(BadInput, match="over the limit"):
+        next(frames(make_clip(tmp_path / "a.mp4", 1)))
