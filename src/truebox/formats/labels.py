@@ -1,0 +1,91 @@
+"""Class names, from the files that training tools leave them in."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+from truebox.errors import BadInput
+from truebox.formats.text import parse_json, parse_yaml, read_text, shown
+from truebox.formats.values import integer, located, member, string
+
+MAX_CLASSES = 100_000
+_KEYS = ("names", "label_list", "id2label", "class_names", "labels", "classes", "categories")
+_HINT = "Give one name a line, a JSON list or id map, or a YAML file with `names` or `label_list`."
+
+
+def read_labels(path: Path) -> tuple[str, ...]:
+    """The names by class id. An id that a map leaves out has an empty name."""
+    text = read_text(path)
+    with located(str(path), _HINT):
+        if path.suffix.lower() in (".yaml", ".yml") or re.search(rf"^({'|'.join(_KEYS)}) *:", text, re.MULTILINE):
+            names = names_in(parse_yaml(text, path, literal=True))
+        elif path.suffix.lower() == ".json" or re.match(r'\s*(\{|\[\s*["{\]])', text):
+            names = names_in(parse_json(text, path))
+        elif re.match(r"\s*\[\s*'", text):  # A list printed by Python.
+            names = names_in(parse_yaml(text, path, literal=True))
+        else:
+            names = _from_lines(text)
+    if not any(names):
+        raise BadInput(f"{path} holds no class names.", _HINT)
+    return names
+
+
+def names_in(document: Any) -> tuple[str, ...]:
+    """The names in a parsed list or map, or under one of the usual keys. A ValueError if there are none."""
+    if not isinstance(document, dict):
+        return _table(document)
+    key = next((key for key in _KEYS if isinstance(document.get(key), list | dict)), None)
+    if key is None:
+        return _table(document)
+    names = _table(document[key])
+    if "nc" in document and integer(document["nc"], "`nc`") != len(names):
+        raise ValueError(f"`nc` is {document['nc']}, but there are {len(names)} names")
+    return names
+
+
+def _table(value: Any) -> tuple[str, ...]:
+    if isinstance(value, list):
+        if value and isinstance(value[0], dict):  # COCO's categories: class i has the i-th smallest id.
+            value = [member(item, "name") for item in sorted(value, key=lambda c: integer(member(c, "id"), "an id"))]
+        return tuple(string(name, "a class name") for name in value)
+    if isinstance(value, dict):
+        if all(_is_id(key) for key in value):
+            return _by_id([(int(key), string(name, "a class name")) for key, name in value.items()])
+        if all(_is_id(index) for index in value.values()) and not value.keys() & {"nc", *_KEYS}:
+            return _by_id([(int(index), string(name, "a class name")) for name, index in value.items()])
+    raise ValueError(f"expected a list of names or a map from ids to names, not {shown(value)}")
+
+
+def _is_id(value: Any) -> bool:
+    return isinstance(value, str | int) and re.fullmatch(r"\s*[0-9]{1,18}\s*", str(value)) is not None
+
+
+def _by_id(pairs: list[tuple[int, str]]) -> tuple[str, ...]:
+    names: dict[int, str] = {}
+    for index, name in pairs:
+        if index >= MAX_CLASSES:
+            raise ValueError(f"the class id {index} is too large")
+        if names.setdefault(index, name) != name:
+            raise ValueError(f"class {index} is both {shown(names[index])} and {shown(name)}")
+    return tuple(names.get(index, "") for index in range(max(names, default=-1) + 1))
+
+
+def _from_lines(text: str) -> tuple[str, ...]:
+    # A comment needs its space: `#` alone is a class to a model that reads characters.
+    rows = [row for line in text.split("\n") if (row := line.strip()) and not re.match(r"#\s", row)]
+    numbered = [found for row in rows if (found := re.fullmatch(r"([0-9]{1,9})(?:\s*[:,;=]\s*|\s+)(\S.*)", row))]
+    ids = sorted(int(found[1]) for found in numbered)
+    # Only a count from 0 is surely ids: `20 mph` and `30 mph` are names.
+    if len(rows) > 1 and len(numbered) == len(rows) and ids[0] == 0 and ids[1] == 1:
+        return _by_id([(int(found[1]), _unquoted(found[2])) for found in numbered])
+    if len(rows) > 1 and ids == list(range(1, len(rows) + 1)):
+        raise ValueError("the lines are numbered from 1, but class ids start at 0; remove the numbers or count from 0")
+    if len(rows) == 1 and len(parts := [part for part in re.split(r"[;,\t]", rows[0]) if part.strip()]) > 1:
+        rows = parts
+    return tuple(_unquoted(row.strip()) for row in rows)
+
+
+def _unquoted(name: str) -> str:
+    return name[1:-1] if len(name) > 2 and name[0] == name[-1] and name[0] in "\"'" else name

@@ -1,0 +1,267 @@
+"""Writing `run`'s results as they arrive, so that a run that dies can be resumed."""
+
+from __future__ import annotations
+
+import errno
+import json
+import re
+import sys
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import FileIO
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from truebox.detections import Result
+from truebox.errors import BadInput
+from truebox.formats.journal import START_OVER, Journal, Mark, write_all
+from truebox.formats.records import coco_records, framed, record, yolo_text
+
+Format = Literal["jsonl", "coco", "yolo"]
+_to_json = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def open_writer(format: Format, out: Path | None, *, settings: dict[str, Any], resume: bool) -> Writer:
+    """A writer to `out`, or to standard output. `settings` is whatever must be the same for a run to be resumed."""
+    with _explained(out):
+        if format != "yolo":
+            writer: Writer = _FileWriter(out, _CocoList() if format == "coco" else _JsonLines())
+        elif out is None or (out.exists() and not out.is_dir()):
+            raise BadInput("YOLO output is a folder with a text file for each image.", "Name a folder with -o.")
+        else:
+            writer = _FolderWriter(out)
+        try:
+            writer._open({**settings, "format": format}, resume)
+        except BaseException:
+            writer._close()
+            raise
+    return writer
+
+
+class Writer(ABC):
+    """A context manager. `done` holds the (source, frame) of each result that an earlier run left in the output,
+    and `failed` counts those among them that are errors.
+
+    A reader that closes its pipe raises BrokenPipeError. Any other failure to write is a BadInput.
+    """
+
+    def __init__(self, out: Path | None, journal: Journal | None) -> None:
+        self.done: set[tuple[str, int | None]] = set()
+        self.failed = 0
+        self._out = out
+        self._journal = journal
+
+    def write(self, result: Result, stem: str) -> None:
+        """`stem` is a relative POSIX path, without an extension, that no other source has."""
+        name = framed(stem, result.frame)
+        with _explained(self._out, resumable=self._journal is not None):
+            data = self._put(result, name)
+            if self._journal:
+                self._journal.add(Mark(result.source, result.frame, name, result.error, len(data), zlib.crc32(data)))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        with _explained(self._out, resumable=self._journal is not None):
+            try:
+                if kind is None:
+                    self._finish()
+            finally:
+                self._close()
+
+    def _recover(self, journal: Journal, settings: dict[str, Any]) -> None:
+        keep = journal.check(settings)
+        for mark, end in journal.marks():
+            if not self._holds(mark):
+                break
+            self.done.add((mark.source, mark.frame))
+            self.failed += mark.error is not None
+            keep = end
+        journal.open(keep)
+
+    @abstractmethod
+    def _open(self, settings: dict[str, Any], resume: bool) -> None: ...
+
+    @abstractmethod
+    def _holds(self, mark: Mark) -> bool:
+        """Whether the output really has this result. Asked of each mark in order."""
+
+    @abstractmethod
+    def _put(self, result: Result, name: str) -> bytes:
+        """Writes a result, and returns the bytes that it took."""
+
+    def _finish(self) -> None:  # noqa: B027  (only some formats have an ending)
+        pass
+
+    def _close(self) -> None:
+        if self._journal:
+            self._journal.close()
+
+
+class _JsonLines:
+    def text(self, result: Result, name: str) -> str:
+        return _to_json(record(result)) + "\n"
+
+    def recall(self, mark: Mark) -> None:
+        pass
+
+    def ending(self) -> str:
+        return ""
+
+
+class _CocoList:
+    """An interrupted list is left open: closed, it would claim that the remaining images hold no objects."""
+
+    def __init__(self) -> None:
+        self._started = False
+        self._numbers: set[int] = set()
+
+    def text(self, result: Result, name: str) -> str:
+        records = coco_records(result, self._image_id(name))
+        if not records:
+            return ""
+        opening = ",\n" if self._started else "[\n"
+        self._started = True
+        return opening + ",\n".join(map(_to_json, records))
+
+    def recall(self, mark: Mark) -> None:
+        self._image_id(mark.name)
+        self._started |= mark.size > 0
+
+    def ending(self) -> str:
+        return "\n]\n" if self._started else "[]\n"
+
+    def _image_id(self, name: str) -> int | str:
+        """Of `007` and `7`, the first to come gets the number and the other keeps its text."""
+        if not re.fullmatch(r"0*[0-9]{1,15}", name) or int(name) in self._numbers:
+            return name
+        self._numbers.add(int(name))
+        return int(name)
+
+
+class _FileWriter(Writer):
+    def __init__(self, out: Path | None, layout: _JsonLines | _CocoList) -> None:
+        if out is not None and out.is_dir():
+            raise BadInput(f"{out} is a folder, and this format is a single file.", "Name a file with -o.")
+        super().__init__(out, None if out is None or _is_stream(out) else Journal(out, folder=False))
+        self._layout = layout
+        self._file: FileIO | None = None
+        self._kept = 0
+
+    def _open(self, settings: dict[str, Any], resume: bool) -> None:
+        out, journal = self._out, self._journal
+        if out is None or journal is None:
+            if resume:
+                raise BadInput(f"Cannot resume {out or 'standard output'}: it is not a file.", "Name a file with -o.")
+            self._file = None if out is None else FileIO(out, "a")
+            return
+        if not out.parent.exists():
+            out.parent.mkdir(parents=True, exist_ok=True)
+        self._file = FileIO(out, "a+")
+        if resume and out.stat().st_size:
+            self._file.seek(0)
+            self._recover(journal, settings)
+            self._file.truncate(self._kept)
+        else:
+            # In this order, no journal ever vouches for results that other settings made.
+            journal.open()
+            self._file.truncate(0)
+            journal.begin(settings)
+
+    def _holds(self, mark: Mark) -> bool:
+        assert self._file is not None
+        assert self._out is not None
+        if self._kept + mark.size > self._out.stat().st_size:
+            return False
+        if zlib.crc32(self._file.read(mark.size)) != mark.checksum:
+            raise BadInput(f"Cannot resume {self._out}: it has been changed since, at {mark.source}.", START_OVER)
+        self._kept += mark.size
+        self._layout.recall(mark)
+        return True
+
+    def _put(self, result: Result, name: str) -> bytes:
+        return self._send(self._layout.text(result, name))
+
+    def _finish(self) -> None:
+        self._send(self._layout.ending())
+
+    def _send(self, text: str) -> bytes:
+        data = text.encode("ascii")
+        if self._file is None:
+            sys.stdout.write(text)
+            sys.stdout.flush()
+        else:
+            write_all(self._file, data)
+        return data
+
+    def _close(self) -> None:
+        super()._close()
+        if self._file is not None:
+            self._file.close()
+
+
+class _FolderWriter(Writer):
+    """An image that could not be read gets no file: an empty one would say that it holds no objects."""
+
+    def __init__(self, out: Path) -> None:
+        super().__init__(out, Journal(out, folder=True))
+        self._folder = out
+
+    def _open(self, settings: dict[str, Any], resume: bool) -> None:
+        assert self._journal is not None
+        self._folder.mkdir(parents=True, exist_ok=True)
+        if resume and any(self._folder.rglob("*.txt")):
+            self._recover(self._journal, settings)
+        else:
+            self._journal.open()
+            self._journal.begin(settings)
+
+    def _holds(self, mark: Mark) -> bool:
+        if mark.error is not None:
+            return True
+        path = self._path(mark.name)
+        if not path.is_file() or path.stat().st_size < mark.size:
+            return False
+        if zlib.crc32(path.read_bytes()) != mark.checksum:
+            raise BadInput(f"Cannot resume {self._folder}: {path} has been changed since.", START_OVER)
+        return True
+
+    def _put(self, result: Result, name: str) -> bytes:
+        path = self._path(name)
+        if result.error is not None:
+            path.unlink(missing_ok=True)
+            return b""
+        data = yolo_text(result).encode("ascii")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+        return data
+
+    def _path(self, name: str) -> Path:
+        relative = Path(f"{name}.txt")
+        if relative.anchor or ".." in relative.parts:
+            raise BadInput(f"{relative} would lie outside {self._folder}.", START_OVER)
+        return self._folder / relative
+
+
+def _is_stream(path: Path) -> bool:
+    """A device or a pipe. /dev/stdout is one even when the shell has pointed it at a file."""
+    named = re.fullmatch(r"/dev/(stdout|stderr|fd/\d+)|/proc/\w+/fd/\d+", path.absolute().as_posix())
+    return named is not None or (path.exists() and not path.is_file())
+
+
+@contextmanager
+def _explained(out: Path | None, *, resumable: bool = False) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            hint = f"Free some space, then run the same command {'with --resume' if resumable else 'again'}."
+        else:
+            hint = "Choose an output that you can write to."
+        where = error.filename or out or "standard output"
+        raise BadInput(f"Cannot write {where}: {error.strerror or error}.", hint) from None
