@@ -1,0 +1,63 @@
+"""What PaddleX's `save_to_json` writes: a file for each image, or those objects gathered into one file."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from truebox.formats.pairing import Key
+from truebox.formats.readers.base import Contents, Entry, Row, files_in, name_within
+from truebox.formats.text import json_values, read_text
+from truebox.formats.values import four_numbers, integer, items, located, member, number, string
+from truebox.masks import Crop
+
+FORMAT = "PaddleX JSON"
+SUFFIX = ".json"
+
+
+def recognises(head: str) -> bool:
+    return head.startswith(("{", "[")) and '"boxes"' in head and ('"input_path"' in head or '"coordinate"' in head)
+
+
+def read(path: Path, names: tuple[str, ...]) -> Contents:
+    contents = Contents([], lists_empty=True)
+    for file in files_in(path, SUFFIX):
+        for value in json_values(read_text(file), file):
+            for result in value if isinstance(value, list) else [value]:
+                with located(str(file)):
+                    result = result.get("res", result) if isinstance(result, dict) else result
+                    rows = [_row(box) for box in items(member(result, "boxes"), "`boxes`")]
+                    # An image that was passed as an array has no path.
+                    name = result.get("input_path") or name_within(path, file).removesuffix("_res")
+                    key = Key(string(name, "`input_path`"))
+                masked = _with_masks(rows, result.get("masks"))
+                if masked is None and result.get("masks") and not contents.notes:
+                    contents.notes.append("The masks are not one array for each box's area, so only boxes were read.")
+                contents.entries.append(Entry(key, masked or rows))
+    return contents
+
+
+def _row(box: Any) -> Row:
+    corners = four_numbers(member(box, "coordinate"), "`coordinate`")
+    score = number(box["score"], "`score`") if "score" in box else None
+    name = None if box.get("label") is None else string(box["label"], "`label`")
+    return Row(corners, score, integer(member(box, "cls_id"), "`cls_id`"), name)
+
+
+def _with_masks(rows: list[Row], masks: Any) -> list[Row] | None:
+    """PaddleX cuts each mask to its box, with the corners rounded down."""
+    if not isinstance(masks, list) or len(masks) != len(rows):
+        return None
+    masked = []
+    for row, mask in zip(rows, masks, strict=True):
+        try:
+            pixels = np.array(mask, np.float64) > 0.5
+            x1, y1, x2, y2 = (max(int(value), 0) for value in row.box)
+        except (TypeError, ValueError, OverflowError):
+            return None
+        if pixels.size and (pixels.ndim != 2 or pixels.shape[0] > y2 - y1 + 1 or pixels.shape[1] > x2 - x1 + 1):
+            return None
+        masked.append(row._replace(mask=Crop(x1, y1, pixels) if pixels.size else Crop.empty()))
+    return masked

@@ -1,0 +1,87 @@
+"""YOLO text: a file for each image, with rows of a class, a box or polygon in 0..1, and perhaps a score."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from truebox.errors import BadInput
+from truebox.formats.journal import Journal, Mark
+from truebox.formats.pairing import Key
+from truebox.formats.readers.base import Contents, Entry, Row, files_in, name_within
+from truebox.formats.records import FRAME_MARK
+from truebox.formats.text import lines, read_text
+from truebox.formats.values import from_centre, integer, located, number
+
+FORMAT = "YOLO text"
+SUFFIX = ".txt"
+_HINT = "A row is `class cx cy w h` or `class x1 y1 x2 y2 x3 y3 ...`, in 0..1, and then perhaps a score."
+
+
+def recognises(head: str) -> bool:
+    _, first = next(lines(head), (0, ""))
+    return re.fullmatch(r"-?\d[\d.e+]*(\s+([-+.,\d][-+.,\de]*|-?nan|-?inf)){4,}", first.rstrip("-"), re.I) is not None
+
+
+def read(path: Path, names: tuple[str, ...]) -> Contents:
+    marks = _marks(path)
+    entries = [Entry(Key(mark.source, mark.frame), error=mark.error) for mark in marks.values() if mark.error]
+    written = {Key(mark.source, mark.frame): name for name, mark in marks.items()}
+    for file in files_in(path, SUFFIX):
+        name = name_within(path, file)
+        key = Key(marks[name].source, marks[name].frame) if name in marks else key_of(name)
+        if written.get(key, name) == name:
+            entries.append(Entry(key, read_rows(file)))
+    check_unit([row for entry in entries for row in entry.rows], path)
+    contents = Contents(entries, lists_empty=False, unit=True)
+    if any(row.mask is not None for entry in entries for row in entry.rows):
+        contents.notes.append("YOLO polygons have no boxes, so each box is its polygon's bounds.")
+    return contents
+
+
+def key_of(name: str) -> Key:
+    found = re.fullmatch(rf"(.+){re.escape(FRAME_MARK)}([0-9]{{1,12}})", name)
+    return Key(found[1], int(found[2])) if found else Key(name)
+
+
+def read_rows(file: Path) -> list[Row]:
+    table = [(place, line.replace(",", ".").split()) for place, line in lines(read_text(file))]
+    # Seven values are a triangle, unless the last is always a tracker's id.
+    tracked = all(len(cells) == 7 and re.fullmatch("[1-9][0-9]*", cells[6]) for _, cells in table) and any(
+        cells[6] != "1" or cells[5] not in ("0", "1") for _, cells in table
+    )
+    rows = []
+    for place, cells in table:
+        with located(f"{file}, line {place}", _HINT):
+            rows.append(_row(cells[:6] if tracked else cells))
+    return rows
+
+
+def check_unit(rows: list[Row], path: Path) -> None:
+    if sum(row.box[2] > 2 or row.box[3] > 2 for row in rows) > len(rows) / 2:
+        raise BadInput(
+            f"{path} has coordinates in pixels, but YOLO text has them in 0..1.",
+            "Divide them by each image's width and height, or use a format in pixels, such as COCO's.",
+        )
+
+
+def _row(cells: list[str]) -> Row:
+    if len(cells) < 5:
+        raise ValueError(f"there are {len(cells)} values, and a row has at least 5")
+    class_id = integer(cells[0], "the class")
+    values = [number(cell, "a value") for cell in cells[1:]]
+    score = values.pop() if len(values) % 2 else None
+    if len(values) == 4:
+        return Row(from_centre(*values), score, class_id)
+    points = np.array(values).reshape(-1, 2)
+    return Row((*points.min(axis=0).tolist(), *points.max(axis=0).tolist()), score, class_id, mask=[points])
+
+
+def _marks(path: Path) -> dict[str, Mark]:
+    """A folder that `run` wrote says exactly which source each file is for, and which sources failed."""
+    try:
+        return {mark.name: mark for mark, _ in Journal(path, folder=True).marks()}
+    except OSError:
+        return {}

@@ -1,0 +1,258 @@
+"""Results that another program saved, read as they are: nothing is clipped, sorted or dropped."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from truebox.detections import Detections, Result
+from truebox.errors import BadInput
+from truebox.formats import classes, polygons, rle
+from truebox.formats.labels import MAX_CLASSES
+from truebox.formats.pairing import ImageInfo, Key, pair
+from truebox.formats.readers import coco, jsonl, kitti, paddlex, table, yolo
+from truebox.formats.readers.base import Contents, Entry, Row, files_in
+from truebox.formats.text import head, read_text
+from truebox.formats.values import located
+from truebox.masks import Crop, Masks
+
+
+class Reader(Protocol):
+    """A module that reads one format. `SUFFIX` is that of its files."""
+
+    FORMAT: str
+    SUFFIX: str
+
+    def recognises(self, head: str) -> bool: ...
+
+    def read(self, path: Path, names: tuple[str, ...]) -> Contents: ...
+
+
+_FILE_READERS: tuple[Reader, ...] = (paddlex, jsonl, coco, table, kitti, yolo)
+_FOLDER_READERS: tuple[Reader, ...] = (kitti, yolo, paddlex)
+_BY_SUFFIX: dict[str, Reader] = {".jsonl": jsonl, ".ndjson": jsonl, ".csv": table, ".tsv": table}
+_MODEL_SUFFIXES = {".onnx", ".bin", ".engine", ".om", ".pdiparams", ".pdmodel", ".pt", ".pth", ".safetensors"}
+_FILES_TRIED = 5
+
+
+@dataclass(frozen=True)
+class SavedResults:
+    """`results` is aligned with the images. None marks an image that the format would have listed, and does not.
+
+    `pairing` is a sentence. `cut` is the score below which nothing was saved. Without scores, every score is 1.
+    """
+
+    results: list[Result | None]
+    format: str
+    pairing: str
+    cut: float | None
+    has_scores: bool
+    notes: tuple[str, ...]
+
+
+def is_saved_results(path: Path) -> bool:
+    """Looks only at the start of a few files."""
+    return _reader_of(path) is not None
+
+
+def read_results(
+    path: Path,
+    images: Sequence[ImageInfo],
+    *,
+    names: tuple[str, ...],
+    size: tuple[int, int] | None = None,
+    conf: float | None = None,
+) -> SavedResults:
+    """`names` is the other side's class table. `size` is the (height, width) of the frame that the coordinates
+    are in, if each image was stretched to one. `conf` is the score that the results were cut at, if known.
+    """
+    reader = _reader_of(path)
+    if reader is None:
+        if not path.is_dir():
+            read_text(path)  # A file that is missing or is not text has a better message.
+        raise BadInput(
+            f"{path} does not hold results in a known format.",
+            f"These are read: {', '.join(reader.FORMAT for reader in _FILE_READERS)}.",
+        )
+    contents = reader.read(path, names)
+    entries = _without_repeats(contents.entries, path)
+    if reader is yolo:
+        entries = _with_video_frames(entries, images, contents.notes)
+    pairing = pair([entry.key for entry in entries], images, path)
+    notes = contents.notes + pairing.notes
+    rows = [row for entry in entries for row in entry.rows]
+    names, ids = _class_table(rows, names, notes)
+    has_scores, lowest = _scores(rows, path, notes)
+
+    results: list[Result | None] = []
+    for index, image in enumerate(images):
+        entry = entries[pairing.keys[index]] if index in pairing.keys else None
+        if entry is None and contents.lists_empty:
+            results.append(None)
+            continue
+        entry = entry or Entry(Key(None))
+        with located(f"{path}, {image.label}"):
+            found = _detections(entry.rows, image, (1, 1) if contents.unit else size, names, ids)
+        results.append(
+            Result(image.source, image.frame, image.width, image.height, found, entry.error, entry.timestamp)
+        )
+
+    if absent := len(images) - len(pairing.keys):
+        meaning = "have no results" if contents.lists_empty else "are not mentioned, and count as having no detections"
+        notes.append(f"{absent} of the {len(images)} images {meaning}.")
+    if unused := len(entries) - len(set(pairing.keys.values())):
+        notes.append(f"Results for {unused} other images were left out.")
+    for index, place in pairing.keys.items():
+        image, claimed = images[index], entries[place].size
+        if claimed and claimed != (size or (image.height, image.width)):
+            notes.append(
+                f"The results give {image.label} a size of {claimed[1]}x{claimed[0]}, and it is "
+                f"{image.width}x{image.height}. If the images were resized, pass --results-size."
+            )
+            break
+    sentence = f"Results were paired with {len(pairing.keys)} of {len(images)} images by {pairing.method}."
+    return SavedResults(results, reader.FORMAT, sentence, lowest if conf is None else conf, has_scores, tuple(notes))
+
+
+def _reader_of(path: Path) -> Reader | None:
+    try:
+        if path.is_dir():
+            return _folder_reader(path)
+        if not path.is_file() or path.suffix.lower() in _MODEL_SUFFIXES:
+            return None
+    except OSError:
+        return None
+    start = head(path)
+    found = next((reader for reader in _FILE_READERS if "\0" not in start and reader.recognises(start)), None)
+    return found or _BY_SUFFIX.get(path.suffix.lower())
+
+
+def _folder_reader(path: Path) -> Reader | None:
+    if any(item.name == "manifest.json" or item.suffix.lower() in _MODEL_SUFFIXES for item in path.iterdir()):
+        return None
+    for reader in _FOLDER_READERS:
+        starts = filter(None, map(head, files_in(path, reader.SUFFIX)))
+        if any(map(reader.recognises, islice(starts, _FILES_TRIED))):
+            return reader
+    first = next(files_in(path, ".txt"), None)
+    if first is not None and not any(map(head, files_in(path, ".txt"))):  # Nothing was detected in any image.
+        return kitti if kitti.FILE_NAME.fullmatch(first.stem) else yolo
+    return None
+
+
+def _without_repeats(entries: list[Entry], path: Path) -> list[Entry]:
+    """An image may be listed twice, as when it was named twice on a command line, if its results are the same."""
+    unique: dict[Key, Entry] = {}
+    for entry in entries:
+        first = unique.setdefault(entry.key, entry)
+        if first is not entry and [row[:4] for row in first.rows] != [row[:4] for row in entry.rows]:
+            raise BadInput(f"{path} has two different results for {entry.key.label}.", "Keep the results of one run.")
+    return list(unique.values())
+
+
+def _with_video_frames(entries: list[Entry], images: Sequence[ImageInfo], notes: list[str]) -> list[Entry]:
+    """Ultralytics saves the first frame of clip.mp4 as clip_1.txt."""
+    videos = {Path(image.source).stem for image in images if image.frame is not None}
+    renamed = list(entries)
+    for index, entry in enumerate(entries):
+        found = re.fullmatch(r"(.+)_([0-9]{1,12})", entry.key.name or "")
+        if found and entry.key.frame is None and found[1].rpartition("/")[2] in videos:
+            renamed[index] = replace(entry, key=Key(found[1], int(found[2]) - 1))
+    if any(a is not b for a, b in zip(renamed, entries, strict=True)):
+        notes.append("Files named after a video and a number were read as its frames, counting from 1.")
+    return renamed
+
+
+def _class_table(
+    rows: list[Row], names: tuple[str, ...], notes: list[str]
+) -> tuple[tuple[str, ...], dict[str | None, int]]:
+    """The table, grown by the file's own names, and the id of each name that came without one.
+
+    An id in the file is believed over the name beside it: a wrong id is a fault that the gate has to see.
+    """
+    grown = list(names)
+    named = dict.fromkeys((row.class_id, row.class_name) for row in rows)
+    conflicts = []
+    for class_id, name in named:
+        if class_id is None or not name or name == str(class_id) or not 0 <= class_id < MAX_CLASSES:
+            continue
+        grown += [""] * (class_id + 1 - len(grown))
+        grown[class_id] = grown[class_id] or name
+        if classes.plain(grown[class_id]) != classes.plain(name):
+            conflicts.append(f"class {class_id} {name!r}, and the other side calls it {grown[class_id]!r}")
+    if conflicts:
+        notes.append(f"The results call {conflicts[0]}. Classes are compared by id.")
+    known, ids, unknown = tuple(grown), dict[str | None, int](), dict[str, int]()
+    for name in sorted(name for class_id, name in named if class_id is None and name):
+        found = classes.find(known, name)
+        if found is None and re.fullmatch(r"[0-9]{1,9}", name):
+            found = int(name)
+        if found is None:
+            found = unknown.setdefault(classes.plain(name), len(grown))
+            if found == len(grown):
+                grown.append(name)
+        ids[name] = found
+    if unknown and names:
+        notes.append(f"The other side has no class called {', '.join(map(repr, grown[len(known) :][:5]))}.")
+    return tuple(grown), ids
+
+
+def _scores(rows: list[Row], path: Path, notes: list[str]) -> tuple[bool, float | None]:
+    """Whether there are scores, and the lowest."""
+    scores = [row.score for row in rows if row.score is not None]
+    if scores and len(scores) < len(rows):
+        raise BadInput(
+            f"{path} has scores for {len(scores)} of its {len(rows)} detections.",
+            "Keep the results of one run, saved in one way.",
+        )
+    if rows and not scores:
+        notes.append("The results have no scores.")
+    finite = [score for score in scores if math.isfinite(score)]
+    if finite and max(finite) > 1.001:
+        notes.append(f"Scores go up to {max(finite):g}. They were read as they are, and should lie in 0..1.")
+    return len(scores) == len(rows), min(finite, default=None)
+
+
+def _detections(
+    rows: list[Row], image: ImageInfo, size: tuple[int, int] | None, names: tuple[str, ...], ids: dict[str | None, int]
+) -> Detections:
+    scale = (1.0, 1.0) if size is None else (image.width / size[1], image.height / size[0])
+    with np.errstate(all="ignore"):
+        boxes = (np.array([row.box for row in rows], np.float64).reshape(-1, 4) * (scale * 2)).astype(np.float32)
+        scores = np.array([1.0 if row.score is None else row.score for row in rows]).astype(np.float32)
+        masks = None
+        if any(row.mask is not None for row in rows):
+            masks = Masks(image.height, image.width, tuple(_crop(row, image, scale) for row in rows))
+    class_ids = np.array([ids[row.class_name] if row.class_id is None else row.class_id for row in rows], np.int64)
+    return Detections(boxes, scores, class_ids, masks, names)
+
+
+def _crop(row: Row, image: ImageInfo, scale: tuple[float, float]) -> Crop:
+    if row.mask is None:
+        return Crop.empty()
+    if isinstance(row.mask, list):
+        return polygons.fill([points * scale for points in row.mask], image.height, image.width)
+    if isinstance(row.mask, Crop):
+        return _stretched(row.mask, image, scale)
+    height, width, _ = rle.parse(row.mask)  # A run-length mask covers the whole image, at whatever size.
+    return _stretched(rle.decode(row.mask), image, (image.width / width, image.height / height))
+
+
+def _stretched(crop: Crop, image: ImageInfo, scale: tuple[float, float]) -> Crop:
+    """The crop in the image's pixels, by nearest neighbour, and inside the image."""
+    if crop.x * scale[0] >= image.width or crop.y * scale[1] >= image.height:
+        return Crop.empty()
+    columns = ((np.arange(image.width) + 0.5) / scale[0]).astype(int) - crop.x
+    rows = ((np.arange(image.height) + 0.5) / scale[1]).astype(int) - crop.y
+    xs = np.flatnonzero((columns >= 0) & (columns < crop.pixels.shape[1]))
+    ys = np.flatnonzero((rows >= 0) & (rows < crop.pixels.shape[0]))
+    if not len(xs) or not len(ys):
+        return Crop.empty()
+    return Crop(int(xs[0]), int(ys[0]), crop.pixels[rows[ys]][:, columns[xs]])

@@ -1,0 +1,1 @@
+"""Measuring a subject: its accuracy against labels, and its speed."""
