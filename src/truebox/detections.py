@@ -75,6 +75,7 @@ class Result:
     """The outcome for one image or video frame. With an `error`, there are no detections.
 
     `width` and `height` are None when the image could not be read. `timestamp` is a frame's, in seconds.
+    `via` names the gears and the decoding scale that the image went through.
     """
 
     source: str
@@ -84,6 +85,7 @@ class Result:
     detections: Detections
     error: str | None = None
     timestamp: float | None = None
+    via: tuple[str, ...] = ()
 
     @property
     def label(self) -> str:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from truebox.recipe import Preprocessing
 from truebox.tensors import Array
+
+MARGIN = 8
+"""Pixels of padding that a shape gear keeps: objects at the image's edge are judged partly by what lies beyond."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,45 @@ def _letterbox(pre: Preprocessing, size: tuple[int, int], width: int, height: in
         canvas_w, canvas_h = _up(w, pre.pad_multiple), _up(h, pre.pad_multiple)
     left, top = ((canvas_w - w) // 2, (canvas_h - h) // 2) if centred else (0, 0)
     return Placement(width, height, w, h, canvas_w, canvas_h, left, top, ratio, ratio)
+
+
+def in_gear(place: Placement, gears: Sequence[tuple[int, int]], cell: int) -> Placement:
+    """Moves an image to the smallest gear that holds it and its margin, or leaves it where it is.
+
+    Padding goes in whole cells of the coarsest stride, so every pixel keeps its position within its cell. A
+    detector is sensitive to that position, far more than to how much padding there is.
+    """
+    need_h, need_w = trimmed(place, cell)
+    fitting = [(h * w, h, w) for h, w in gears if need_h <= h <= place.canvas_height and need_w <= w <= place.canvas_width]
+    if not fitting:
+        return place
+    _, height, width = min(fitting)
+    top = _offset(place.top, place.resized_height, place.canvas_height, height, cell)
+    left = _offset(place.left, place.resized_width, place.canvas_width, width, cell)
+    return replace(place, canvas_height=height, canvas_width=width, top=top, left=left)
+
+
+def trimmed(place: Placement, cell: int) -> tuple[int, int]:
+    """The smallest canvas, (height, width), that keeps `MARGIN` of the padding on each side that has any."""
+
+    def side(offset: int, length: int, full: int) -> int:
+        return full - sum(max(0, padding - MARGIN) // cell * cell for padding in (offset, full - offset - length))
+
+    return (
+        side(place.top, place.resized_height, place.canvas_height),
+        side(place.left, place.resized_width, place.canvas_width),
+    )
+
+
+def _offset(offset: int, length: int, full: int, smaller: int, cell: int) -> int:
+    """Takes each cell of padding from whichever side has more left."""
+    after = full - offset - length
+    for _ in range((full - smaller) // cell):
+        if offset > after:
+            offset -= cell
+        else:
+            after -= cell
+    return offset
 
 
 def _up(value: int, step: int) -> int:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Literal
 
-from pydantic import JsonValue, NonNegativeInt, PositiveInt
+from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt
 
-from truebox.recipe import Data, Recipe
+from truebox.recipe import Data, Filter, Recipe
 
 Precision = Literal["fp32", "fp16", "bf16", "int8"]
 
@@ -19,11 +20,49 @@ class Step(Data):
 
 
 class Plan(Data):
-    """`recipe` is that of the graph before `rewrites`; a rewrite that changes the signature changes it too."""
+    """`recipe` is that of the graph before `rewrites`; a rewrite that changes the signature changes it too.
+
+    `threads` is for each stream: without it, one stream has every core. Without `streams`, there are as many
+    as the cores allow, so a plan keeps its character on a larger machine. `options` are the runtime's own.
+
+    Three shortcuts trade a little fidelity for speed. `shape_gears` are canvases (height, width) smaller than the
+    recipe's, which leave out padding; `reduced_decoding` decodes large JPEGs at a fraction of their size; and
+    `resize_filter` stands in for the recipe's filter.
+    """
 
     recipe: Recipe
     rewrites: tuple[Step, ...] = ()
     runtime: str = "onnxruntime"
     device: NonNegativeInt = 0
     precision: Precision = "fp32"
-    batch_gears: tuple[PositiveInt, ...] = (1,)
+    options: dict[str, JsonValue] = {}
+    threads: PositiveInt | None = None
+    streams: PositiveInt | None = None
+    batch_gears: tuple[PositiveInt, ...] = Field(default=(1,), min_length=1)
+    shape_gears: tuple[tuple[PositiveInt, PositiveInt], ...] = ()
+    reduced_decoding: bool = False
+    resize_filter: Filter | None = None
+
+    def then(self, name: str, **options: JsonValue) -> Plan:
+        """A copy with one more rewrite."""
+        return self.but(rewrites=(*self.rewrites, Step(name=name, options=options)))
+
+    def share(self, cores: int) -> tuple[int, int]:
+        """(streams, threads for each) on a machine with this many cores."""
+        threads = min(self.threads or cores, cores)
+        return self.streams or max(1, cores // threads), threads
+
+
+@dataclass(frozen=True)
+class Ran:
+    """What really ran, as the runtime itself reports it. Saved results have no device or precision."""
+
+    runtime: str
+    device: str | None = None
+    precision: str | None = None
+    version: str | None = None
+    detail: str = ""
+
+    def __str__(self) -> str:
+        where = f" on {self.device}" if self.device else ""
+        return f"{self.runtime} {self.precision or ''}".strip() + where + (f" ({self.detail})" if self.detail else "")

@@ -54,6 +54,13 @@ class Preprocessing(Data):
     layout: Literal["nchw", "nhwc", "chw"] = "nchw"
     side_inputs: dict[str, SideInput] = {}
 
+    @property
+    def has_fixed_canvas(self) -> bool:
+        """Whether every image, whatever its shape, lands on a canvas of `size`."""
+        if self.size is None or self.geometry in ("shortest-edge", "original"):
+            return False
+        return self.geometry == "stretch" or self.pad_multiple is None
+
 
 class Columns(Data):
     """Where a quantity sits in an output: from column `start` of the last axis.

@@ -14,6 +14,9 @@ REWRITES: dict[str, str] = {
     "simplify": "simplify:simplify",
     "free-batch": "free_batch:free_batch",
     "resize": "resize:resize",
+    "focus-conv": "focus_conv:focus_conv",
+    "cut-head": "cut_head:cut_head",
+    "uint8-input": "uint8_input:uint8_input",
 }
 
 

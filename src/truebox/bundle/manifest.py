@@ -1,0 +1,129 @@
+"""`manifest.json`, and the checks made before a bundle is trusted."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import platform
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+
+from pydantic import ConfigDict, JsonValue, ValidationError
+
+from truebox.errors import BadInput
+from truebox.pipeline.models import Compiled
+from truebox.plan import Plan
+from truebox.recipe import Data, Recipe
+from truebox.runtimes import machine, runtime
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+PLAN, RECIPE = "plan.json", "recipe.json"
+_REBUILD = "Copy the bundle again, or rebuild it with `truebox build`."
+
+
+class Machine(Data):
+    """What a verdict holds for. Any of these can change a model's arithmetic."""
+
+    processor: str
+    system: str
+    device: str
+    runtime_version: str
+
+    @classmethod
+    def here(cls, runtime_name: str) -> Machine:
+        support = runtime(runtime_name).support()
+        system = f"{platform.system()} {platform.machine()}"
+        return cls(processor=machine.processor(), system=system, device=support.device, runtime_version=support.version)
+
+
+class Canary(Data):
+    """An image in the bundle, and what the bundle found in it: rows of x1, y1, x2, y2, score, class id."""
+
+    file: str
+    detections: tuple[tuple[float, float, float, float, float, int], ...]
+
+
+class Manifest(Data):
+    """`files` maps every other file to its SHA-256. A later release may add keys without changing `format`."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    format: int
+    truebox: str
+    model: str
+    source: str
+    source_sha256: str
+    changes: tuple[str, ...]
+    verdict: dict[str, JsonValue]
+    machine: Machine
+    canaries: tuple[Canary, ...]
+    files: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    manifest: Manifest
+    compiled: Compiled
+
+
+def is_bundle(path: Path) -> bool:
+    return path.is_dir() and ((path / MANIFEST).exists() or path.suffix == ".truebox")
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def read_bundle(folder: Path) -> Bundle:
+    """Checks every file against its hash. Nothing outside the folder is opened, whatever the manifest says."""
+    manifest = _read_manifest(folder)
+    for name, digest in manifest.files.items():
+        path = _inside(folder, name)
+        if not path.is_file():
+            raise BadInput(f"The bundle {folder} has lost its file {name}.", _REBUILD)
+        if sha256(path) != digest:
+            raise BadInput(f"The file {name} in the bundle {folder} is damaged or was changed.", _REBUILD)
+    model = _inside(folder, manifest.model)
+    beside = [path.name for path in folder.iterdir() if path.name.startswith(f"{model.stem}.")]  # its weights
+    for name in (manifest.model, *beside, PLAN, RECIPE, *(canary.file for canary in manifest.canaries)):
+        if name not in manifest.files:
+            raise BadInput(f"The manifest of {folder} has no hash for {name}.", _REBUILD)
+    try:
+        plan = Plan.model_validate_json((folder / PLAN).read_bytes())
+        recipe = Recipe.model_validate_json((folder / RECIPE).read_bytes())
+    except ValidationError as error:
+        raise BadInput(f"The bundle {folder} has a plan that cannot be read ({_first(error)}).", _REBUILD) from None
+    return Bundle(folder, manifest, Compiled(model, plan, recipe, manifest.changes))
+
+
+def _read_manifest(folder: Path) -> Manifest:
+    try:
+        fields = json.loads(_inside(folder, MANIFEST).read_bytes())
+    except OSError as error:
+        raise BadInput(f"Cannot read {folder / MANIFEST}: {error.strerror}.", _REBUILD) from None
+    except (ValueError, RecursionError):
+        raise BadInput(f"{folder / MANIFEST} is damaged: it is not JSON.", _REBUILD) from None
+    number = fields.get("format") if isinstance(fields, dict) else None
+    if isinstance(number, int) and number > FORMAT:
+        raise BadInput(
+            f"The bundle {folder} has format {number}, and this truebox reads up to format {FORMAT}.", "Upgrade truebox."
+        )
+    try:
+        return Manifest.model_validate(fields)
+    except ValidationError as error:
+        raise BadInput(f"{folder / MANIFEST} is damaged ({_first(error)}).", _REBUILD) from None
+
+
+def _inside(folder: Path, name: str) -> Path:
+    plain = name.isprintable() and not PureWindowsPath(name).anchor and "\\" not in name
+    if not plain or not (folder / name).resolve().is_relative_to(folder.resolve()):
+        raise BadInput(f"The bundle {folder} names {name!r}, which is outside it.", "Do not trust this bundle.")
+    return folder / name
+
+
+def _first(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    return f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"

@@ -1,0 +1,1 @@
+"""Running: sources in, detections out."""

@@ -1,0 +1,189 @@
+"""A subject that runs in a worker process, and goes on in a new one when that dies."""
+
+from __future__ import annotations
+
+import logging
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from truebox.detections import Detections, Result
+from truebox.errors import Crashed
+from truebox.media.sources import Item
+from truebox.pipeline.subject import Running, Settings, Subject
+from truebox.pipeline.worker import Died, Worker, patience
+from truebox.plan import Ran
+from truebox.runtimes import machine
+
+T = TypeVar("T")
+log = logging.getLogger("truebox")
+
+_HOPELESS = 5
+"""This many inputs in a row, each of which kills a worker, end the run."""
+
+_held: Running | None = None  # in the worker
+
+
+class Isolated(Running):
+    """After a death, the inputs that were in flight run again one at a time. One that kills a worker twice when
+    alone gets an error result; the others get their detections. `unexplained` lists the deaths that no input
+    repeated.
+
+    Subjects may take turns in one `worker`, which saves starting a process for each.
+    """
+
+    def __init__(self, subject: Subject, worker: Worker | None = None) -> None:
+        self.subject = subject
+        self.unexplained: list[str] = []
+        self._worker, self._owned = worker or Worker(), worker is None
+        try:
+            self._open()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def ran(self) -> Ran:
+        return self.call(_ran)
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Runs `function(running, *arguments)` in the worker, on the open subject."""
+        self._open()
+        return self._worker.call(_with_held, function, arguments)
+
+    def close(self) -> None:
+        if self._owned:
+            self._worker.close()
+
+    def stream(self, items: Iterable[Item], settings: Settings) -> Iterator[Result]:
+        feed = _Feed(iter(items), window=max(16, 4 * machine.cores()) * max(settings.batch or 0, 4))
+        alone = strikes = guilty_in_a_row = 0
+        while True:
+            done = 0
+            try:
+                for result in self._attempt(feed, replace(settings, alone=alone)):
+                    done += 1
+                    strikes = guilty_in_a_row = 0
+                    yield result
+                return
+            except Died as death:
+                if not feed.pending:
+                    raise
+                if done >= alone:  # several inputs were in flight
+                    self.unexplained.append(death.cause)
+                    log.warning("%s The work goes on in a new one.", death.message)
+                elif (strikes := strikes + 1) == 2 or death.hung:
+                    del self.unexplained[-1:]
+                    strikes, guilty_in_a_row = 0, guilty_in_a_row + 1
+                    if guilty_in_a_row == _HOPELESS:
+                        raise Crashed(
+                            f"The worker process {death.cause} on each of {_HOPELESS} inputs in a row.",
+                            "The model or its runtime is at fault, not the images: try another runtime.",
+                        ) from None
+                    # A decoder that dies on one frame cannot reach the next.
+                    yield feed.blame(f"The worker process {death.cause}.", self.subject.names, guilty_in_a_row > 1)
+                alone = feed.window
+
+    def _attempt(self, feed: _Feed, settings: Settings) -> Iterator[Result]:
+        worker, timeout, finished = self._worker, patience(), False
+        try:
+            self._open()
+            worker.begin(_stream, settings)
+            for item in feed.pending:
+                worker.send(("feed", item))
+            ended = False
+            while True:
+                # Results that are ready go first: the source may be a camera, with nothing to give yet.
+                while not ended and len(feed.pending) < feed.window and not worker.ready():
+                    following = feed.draw()
+                    ended = following is None
+                    worker.send(("end",) if ended else ("feed", following))
+                kind, value = worker.receive(timeout)
+                if kind == "return":
+                    finished = True
+                    break
+                yield feed.settle(value)
+        finally:
+            if not finished:
+                worker.close()
+        if feed.failure:
+            raise feed.failure
+
+    def _open(self) -> None:
+        for last_try in (False, True):
+            if self._worker.holding is self.subject:
+                return
+            try:
+                self._worker.holding = None
+                self._worker.call(_hold, self.subject)
+                self._worker.holding = self.subject
+            except Died as death:
+                if last_try or death.hung:
+                    raise Crashed(
+                        f"The worker process {death.cause} while loading the model.", "Try another runtime."
+                    ) from None
+
+
+class _Feed:
+    """The items sent to the worker and not yet finished. A video's `frame` is the next one awaited.
+
+    In the worker an item goes by its serial number, since one video may be given twice.
+    """
+
+    def __init__(self, items: Iterator[Item], window: int) -> None:
+        self.window = window
+        self.pending: deque[Item] = deque()
+        self.failure: Exception | None = None
+        self._items = enumerate(items)
+        self._sources: dict[str, str] = {}
+
+    def draw(self) -> Item | None:
+        try:
+            serial, item = next(self._items)
+        except StopIteration:
+            return None
+        except Exception as error:  # raised once the items before it have their results
+            self.failure = error
+            return None
+        self._sources[str(serial)] = item.source
+        self.pending.append(replace(item, source=str(serial)))
+        return self.pending[-1]
+
+    def settle(self, result: Result, last: bool = False) -> Result:
+        while self.pending[0].source != result.source:
+            del self._sources[self.pending.popleft().source]
+        source = self._sources[result.source]
+        if self.pending[0].is_video and result.frame is not None and not last:
+            self.pending[0] = replace(self.pending[0], frame=result.frame + 1)
+        else:
+            del self._sources[self.pending.popleft().source]
+        return replace(result, source=source)
+
+    def blame(self, error: str, names: tuple[str, ...], abandon: bool) -> Result:
+        item = self.pending[0]
+        frame = (item.frame or 0) if item.is_video else item.frame
+        if item.is_video and abandon:
+            error += " The rest of the video is skipped."
+        return self.settle(Result(item.source, frame, None, None, Detections.empty(names), error), abandon)
+
+
+def _hold(subject: Subject) -> None:
+    global _held
+    if _held is not None:
+        _held.close()
+    _held = None
+    _held = subject.open()
+
+
+def _with_held(function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+    return function(_held, *arguments)
+
+
+def _ran(running: Running) -> Ran:
+    return running.ran
+
+
+def _stream(items: Iterator[Item], settings: Settings) -> Iterator[Result]:
+    assert _held is not None
+    return _held.stream(items, settings)

@@ -1,0 +1,94 @@
+"""The subjects that are models: an ONNX file with a plan, and the native model that it compiles to."""
+
+from __future__ import annotations
+
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from truebox.pipeline.pipeline import Pipeline
+from truebox.plan import Plan
+from truebox.recipe import Recipe
+from truebox.runtimes import runtime
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from truebox.graph.draft import Draft
+    from truebox.tensors import Infer
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A runtime's own model. `recipe` is that of this file, and `changes` say what the plan's rewrites did."""
+
+    path: Path
+    plan: Plan
+    recipe: Recipe
+    changes: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.recipe.class_names
+
+    def open(self) -> Pipeline:
+        return Pipeline(runtime(self.plan.runtime).load(self.path, self.plan), self.recipe, self.plan)
+
+
+@dataclass(frozen=True)
+class Planned:
+    """An ONNX file and a way to run it."""
+
+    path: Path
+    plan: Plan
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.plan.recipe.class_names
+
+    def but(self, **changes: object) -> Planned:
+        """A copy with some of the plan changed."""
+        return replace(self, plan=self.plan.but(**changes))
+
+    def draft(self) -> tuple[Draft, tuple[str, ...]]:
+        """The rewritten graph, and a sentence for each rewrite."""
+        from truebox.graph import rewrites
+        from truebox.graph.draft import Draft
+
+        draft = Draft(read_graph(self.path), self.plan.recipe, compile_reference)
+        return draft, tuple(rewrites.apply(draft, step) for step in self.plan.rewrites)
+
+    def compile(self, folder: Path) -> Compiled:
+        target = runtime(self.plan.runtime)
+        target.support().require(self.plan)
+        draft, changes = self.draft()
+        folder.mkdir(parents=True, exist_ok=True)
+        return Compiled(target.compile(draft.model, self.plan, folder), self.plan, draft.recipe, changes)
+
+    def open(self) -> Pipeline:
+        folder = tempfile.TemporaryDirectory(prefix="truebox-", ignore_cleanup_errors=True)
+        try:
+            pipeline = self.compile(Path(folder.name)).open()
+        except BaseException:
+            folder.cleanup()
+            raise
+        pipeline.resources.enter_context(folder)
+        return pipeline
+
+
+def read_graph(path: Path) -> ir.Model:
+    """The graph with a name on every node, so that plans and diagnoses can refer to them."""
+    from truebox.graph.edit import name_nodes
+    from truebox.graph.files import load_graph
+
+    model = load_graph(path)
+    name_nodes(model)
+    return model
+
+
+def compile_reference(model: ir.Model) -> Infer:
+    runtime("onnxruntime")
+    from truebox.runtimes.onnxruntime import compile_reference
+
+    return compile_reference(model)

@@ -1,0 +1,226 @@
+"""Decoding, resizing, inference and post-processing around one engine.
+
+Each thread takes a batch through every stage, so its pixels stay in that core's cache and no stage waits for
+another. Threads share the engine's streams, and overlap because every heavy step releases the GIL.
+"""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from queue import LifoQueue
+
+import numpy as np
+
+from truebox.detections import Detections, Result
+from truebox.errors import BadInput, Refused
+from truebox.families.decode import decode
+from truebox.feeding import feed
+from truebox.media.images import read_picture
+from truebox.media.resize import paint
+from truebox.media.sources import Item
+from truebox.pipeline.ordered import ordered_map
+from truebox.pipeline.stills import Still, stills
+from truebox.pipeline.subject import Running, Settings
+from truebox.placement import Placement, in_gear, place
+from truebox.plan import Plan, Ran
+from truebox.recipe import Grid, Recipe
+from truebox.runtimes import machine
+from truebox.runtimes.base import Engine
+from truebox.tensors import Array, Infer, Tensors
+
+_AHEAD = 4  # batches for each thread
+
+
+@dataclass(slots=True)
+class _Work:
+    """An image on its way through. `pixels` is its canvas."""
+
+    item: Item
+    error: str | None
+    place: Placement | None = None
+    pixels: Array | None = None
+    via: tuple[str, ...] = ()
+    found: Detections | None = None
+
+
+class Pipeline(Running):
+    """`seconds` adds up the time spent in each stage; it is exact while only one thread runs."""
+
+    def __init__(self, engine: Engine, recipe: Recipe, plan: Plan) -> None:
+        self.engine, self.recipe, self.plan = engine, recipe, plan
+        self.resources = ExitStack()
+        self.seconds: Counter[str] = Counter()
+        self._dtypes = {spec.name: spec.dtype for spec in engine.inputs}
+        self._check_names()
+        self._fixed_batch = self._declared_batch()
+        self._cell = coarsest_stride(recipe)
+        cores = machine.cores()
+        streams, _ = plan.share(cores)
+        self.threads = max(streams, min(cores, 2 * streams))
+        self._streams: LifoQueue[Infer] = LifoQueue()
+        for _ in range(streams):
+            self._streams.put(engine.stream())
+
+    @property
+    def ran(self) -> Ran:
+        return self.engine.ran
+
+    def close(self) -> None:
+        self.resources.close()
+
+    def stream(self, items: Iterable[Item], settings: Settings) -> Iterator[Result]:
+        recipe = self._adjusted(settings)
+        size = self._batch_size(settings)
+        waiting = stills(items)
+        for still in itertools.islice(waiting, settings.alone):
+            yield from self._process([still], recipe, settings)
+        batches = iter(lambda: list(itertools.islice(waiting, size)), [])
+        for results in ordered_map(
+            lambda batch: self._process(batch, recipe, settings), batches, self.threads, self.threads * _AHEAD
+        ):
+            yield from results
+
+    def one(self, item: Item, settings: Settings) -> Result:
+        """One image, in the caller's thread."""
+        return self._process([Still(item)], self._adjusted(settings), settings)[0]
+
+    def inputs_for(self, item: Item) -> Tensors:
+        """The tensors that the engine is given for this image alone."""
+        work = self._prepare(Still(item))
+        if work.error:
+            raise BadInput(f"{item.source}: {work.error}")
+        return self._feed([work], self._fixed_batch or 1)
+
+    def _process(self, batch: Sequence[Still], recipe: Recipe, settings: Settings) -> list[Result]:
+        works = [self._prepare(still) for still in batch]
+        by_canvas: dict[tuple[int, int], list[_Work]] = {}
+        for work in works:
+            if work.place is not None:
+                by_canvas.setdefault(work.place.canvas, []).append(work)
+        for group in by_canvas.values():
+            self._detect(group, recipe, settings)
+        return [self._result(work) for work in works]
+
+    def _prepare(self, still: Still) -> _Work:
+        work = _Work(*still)
+        if work.error:
+            return work
+        pre, plan = self.recipe.preprocessing, self.plan
+        started = time.perf_counter()
+        try:
+            picture = read_picture(work.item.content, enough=self._enough if plan.reduced_decoding else None)
+        except BadInput as error:
+            work.error = error.message
+            return work
+        decoded = time.perf_counter()
+        work.place = full = place(pre, picture.width, picture.height)
+        if plan.shape_gears:
+            work.place = in_gear(full, plan.shape_gears, self._cell)
+            work.via += (f"shape gear {work.place.canvas_height}x{work.place.canvas_width}",)
+        if plan.reduced_decoding:
+            work.via += (f"decoding scale 1/{picture.reduction}",)
+        work.pixels = paint(picture.pixels, work.place, plan.resize_filter or pre.filter, pre.pad_value)
+        self.seconds["decoding"] += decoded - started
+        self.seconds["resizing"] += time.perf_counter() - decoded
+        return work
+
+    def _enough(self, width: int, height: int) -> tuple[int, int]:
+        placed = place(self.recipe.preprocessing, width, height)
+        return placed.resized_width, placed.resized_height
+
+    def _detect(self, group: list[_Work], recipe: Recipe, settings: Settings) -> None:
+        gear = self._gear(len(group), settings)
+        started = time.perf_counter()
+        inputs = self._feed(group, gear)
+        fed = time.perf_counter()
+        infer = self._streams.get()
+        try:
+            outputs = infer(inputs)
+            inferred = time.perf_counter()
+            if settings.strict:
+                _require_numbers(outputs)
+            for slot, work in enumerate(group):
+                assert work.place is not None
+                work.found = decode(recipe, outputs, slot, work.place, settings.conf)
+                work.via += (f"batch gear {gear}",) if gear > 1 else ()
+            self.seconds["normalising"] += fed - started
+            self.seconds["inference"] += inferred - fed
+            self.seconds["post-processing"] += time.perf_counter() - inferred
+            return
+        except Refused as error:
+            failure = error.message
+        finally:
+            self._streams.put(infer)
+        if len(group) == 1 or settings.strict:
+            for work in group:
+                work.error = failure
+            return
+        for work in group:
+            self._detect([work], recipe, settings)
+        if not any(work.error for work in group):
+            raise Refused(f"The model runs single images but not {gear} at once. {failure}", "Use --batch 1.")
+
+    def _feed(self, group: list[_Work], gear: int) -> Tensors:
+        padded = group + [group[-1]] * (gear - len(group))
+        canvases = [work.pixels for work in padded if work.pixels is not None]
+        batch = canvases[0][None] if gear == 1 else np.stack(canvases)
+        return feed(self.recipe.preprocessing, self._dtypes, batch, [work.place for work in padded if work.place])
+
+    def _gear(self, images: int, settings: Settings) -> int:
+        gears = (*self.plan.batch_gears, settings.batch or 1)
+        return self._fixed_batch or min(gear for gear in gears if gear >= images)
+
+    def _result(self, work: _Work) -> Result:
+        item, placed = work.item, work.place
+        found = Detections.empty(self.recipe.class_names) if work.error or work.found is None else work.found
+        width, height = (placed.width, placed.height) if placed else (None, None)
+        return Result(item.source, item.frame, width, height, found, work.error, item.timestamp, work.via)
+
+    def _adjusted(self, settings: Settings) -> Recipe:
+        if settings.iou is None:
+            return self.recipe
+        if self.recipe.nms is None:
+            raise BadInput("This model has no NMS on the host for an IoU threshold to change.", "Leave out --iou.")
+        return self.recipe.but(nms=self.recipe.nms.but(iou=settings.iou))
+
+    def _batch_size(self, settings: Settings) -> int:
+        if self._fixed_batch and (settings.batch or 1) > self._fixed_batch:
+            raise Refused(
+                f"The model's batch size is fixed at {self._fixed_batch}, so it cannot take {settings.batch}.",
+                f"`truebox build --batch 1,{settings.batch}` frees it.",
+            )
+        return settings.batch or self._fixed_batch or max(self.plan.batch_gears)
+
+    def _declared_batch(self) -> int | None:
+        pre = self.recipe.preprocessing
+        shape = next(spec.shape for spec in self.engine.inputs if spec.name == pre.tensor)
+        return 1 if pre.layout == "chw" else shape[0] if shape else None
+
+    def _check_names(self) -> None:
+        pre = self.recipe.preprocessing
+        fed = {pre.tensor, *pre.side_inputs}
+        missing = self.recipe.output_names - {spec.name for spec in self.engine.outputs}
+        if fed != set(self._dtypes):
+            problem = f"feeds {', '.join(sorted(fed))}, but the model's inputs are {', '.join(self._dtypes)}"
+        elif missing:
+            outputs = ", ".join(spec.name for spec in self.engine.outputs)
+            problem = f"reads {', '.join(sorted(missing))}, but the model's outputs are {outputs}"
+        else:
+            return
+        raise BadInput(f"The recipe {problem}.", "Correct the tensor names in the recipe.")
+
+
+def coarsest_stride(recipe: Recipe) -> int:
+    return max(level.stride for level in recipe.decoding.levels) if isinstance(recipe.decoding, Grid) else 32
+
+
+def _require_numbers(outputs: Tensors) -> None:
+    """Minus infinity is allowed: it is how graphs mask logits."""
+    for name, array in outputs.items():
+        if array.dtype.kind == "f" and not (array < np.inf).all():
+            raise Refused(f"The output {name} holds {'NaN' if np.isnan(array).any() else 'infinity'}.")

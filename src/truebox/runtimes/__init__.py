@@ -1,0 +1,37 @@
+"""The registry of runtimes. A vendor's package is imported only by its own module, on first use."""
+
+from __future__ import annotations
+
+import pkgutil
+
+from truebox.errors import BadInput, Unavailable
+from truebox.runtimes.base import Runtime
+
+RUNTIMES = {
+    "onnxruntime": "truebox.runtimes.onnxruntime:OnnxRuntime",
+    "openvino": "truebox.runtimes.openvino:OpenVino",
+    "simulated": "truebox.runtimes.simulated:Simulated",
+}
+
+NATIVE_SUFFIXES = {".xml": "openvino"}
+"""Files, other than ONNX, that a runtime loads as they are."""
+
+_NOT_BUILT = ("onnxruntime-cuda", "tensorrt", "ascend")
+
+
+def check_name(name: str) -> None:
+    choices = f"Use one of: {', '.join(RUNTIMES)}."
+    if name in _NOT_BUILT:
+        raise Unavailable(f"This version of truebox has no {name} runtime.", choices)
+    if name not in RUNTIMES:
+        raise BadInput(f"There is no runtime called {name!r}.", choices)
+
+
+def runtime(name: str) -> Runtime:
+    check_name(name)
+    try:
+        return pkgutil.resolve_name(RUNTIMES[name])()
+    except ImportError as error:
+        raise Unavailable(
+            f"The {name} runtime cannot be loaded: {error}.", "Reinstall truebox, or run `truebox doctor`."
+        ) from error
