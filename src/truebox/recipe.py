@@ -97,10 +97,12 @@ class Listed(Data):
     """Rows that each hold a box, one score and one class id.
 
     Tensors with no batch axis hold all the images' rows, split by `count` or `image_index`. With a batch axis,
-    `count` says how many rows are real.
+    `count` says how many rows are real. Rows of a negative class are padding. `classes` is how many classes
+    there are, where that is known.
     """
 
     kind: Literal["listed"] = "listed"
+    classes: PositiveInt | None = None
     boxes: Columns
     scores: Columns
     class_ids: Columns
@@ -125,7 +127,7 @@ class Grid(Data):
     """Raw feature maps, decoded on the host.
 
     `anchors` is YOLOv5's box coding, `exp` YOLOX's, and `distribution` that of PicoDet and YOLOv8, with
-    `bins` values for each side.
+    `bins` values for each side. `activation` applies to objectness and class scores, and to the boxes of `anchors`.
     """
 
     kind: Literal["grid"] = "grid"
@@ -137,11 +139,16 @@ class Grid(Data):
 
 
 class MaskDecoding(Data):
-    """How a segmenter's masks are read."""
+    """How a segmenter's masks are read.
+
+    `prototypes` are mixed by each row's `coefficients` (or each level's `mask_coefficients`) into logits. The other
+    kinds hold one map for each row. A map covers the whole canvas, or with `space="original"` the original image.
+    """
 
     kind: Literal["prototypes", "logits", "probabilities"]
     tensor: str
     coefficients: Columns | None = None
+    space: Literal["network", "original"] = "network"
 
 
 class Nms(Data):

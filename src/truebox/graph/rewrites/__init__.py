@@ -9,6 +9,8 @@ from truebox.graph.draft import Draft
 from truebox.plan import Step
 
 REWRITES: dict[str, str] = {
+    "cut-efficient-nms": "cut_efficient_nms:cut_efficient_nms",
+    "cut-full-masks": "cut_full_masks:cut_full_masks",
     "to-float": "to_float:to_float",
     "dequantise": "dequantise:dequantise",
     "simplify": "simplify:simplify",

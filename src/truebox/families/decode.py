@@ -1,0 +1,62 @@
+"""From a graph's outputs to detections."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from truebox.detections import Detections
+from truebox.families.nms import survivors
+from truebox.families.readers.dense import read_dense
+from truebox.families.readers.grid import read_grid
+from truebox.families.readers.listed import read_listed
+from truebox.families.readers.masks import read_masks
+from truebox.families.readers.rows import Picked, misfit, not_finite, output
+from truebox.placement import Placement
+from truebox.recipe import Dense, Grid, Listed, Recipe
+from truebox.tensors import Array, Tensors
+
+
+@np.errstate(all="ignore")  # what overflows is either harmless, as in a sigmoid, or refused below
+def decode(recipe: Recipe, outputs: Tensors, slot: int, place: Placement, conf: float) -> Detections:
+    """The detections of `conf` or more in image `slot` of a batch, by falling score.
+
+    Boxes are clipped to the image, and one with nothing left is dropped. The result shares no memory with
+    `outputs`. Raises `Refused` for NaN, and for outputs that the recipe does not describe.
+    """
+    boxes, scores, class_ids, origins = _read(recipe, outputs, slot, place, conf)
+    boxes = _to_original(recipe, boxes, place)
+    if not np.isfinite(boxes).all():
+        raise not_finite("a box")
+    clipped = np.minimum(np.maximum(boxes, 0), np.array([place.width, place.height] * 2, np.float32))
+    wanted = (clipped[:, 2] > clipped[:, 0]) & (clipped[:, 3] > clipped[:, 1])
+    if recipe.class_map and len(class_ids):
+        if class_ids.max() >= len(recipe.class_map):
+            raise misfit(f"class {class_ids.max()} is beyond the {len(recipe.class_map)} of `class_map`")
+        class_ids = np.array(recipe.class_map, np.int64)[class_ids]
+        wanted &= class_ids >= 0
+    order = np.argsort(-scores, kind="stable")
+    order = order[wanted[order]]
+    if recipe.nms is not None:
+        order = survivors(boxes, class_ids, order, recipe.nms)
+    boxes, masks = clipped[order], None
+    if recipe.masks is not None:
+        masks = read_masks(recipe, recipe.masks, outputs, slot, place, boxes, origins[order])
+    return Detections(boxes, scores[order], class_ids[order], masks, recipe.class_names)
+
+
+def _read(recipe: Recipe, outputs: Tensors, slot: int, place: Placement, conf: float) -> Picked:
+    decoding = recipe.decoding
+    if isinstance(decoding, Dense):
+        return read_dense(decoding, outputs, slot, place, conf)
+    if isinstance(decoding, Listed):
+        return read_listed(decoding, outputs, slot, conf)
+    prototypes = 0 if recipe.masks is None else output(outputs, recipe.masks.tensor).shape[1]
+    return read_grid(decoding, outputs, slot, place, conf, prototypes)
+
+
+def _to_original(recipe: Recipe, boxes: Array, place: Placement) -> Array:
+    if isinstance(recipe.decoding, Grid) or recipe.decoding.box_space == "network":
+        return place.to_original(boxes)
+    if recipe.decoding.box_space == "unit":
+        return boxes * np.array([place.width, place.height] * 2, np.float32)
+    return boxes

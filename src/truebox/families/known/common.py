@@ -1,0 +1,129 @@
+"""Ways of feeding and reading that several families share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import onnx_ir as ir
+
+from truebox.families.clues import Clues, Output, are_probabilities, upstream
+from truebox.families.metadata import MAX_CLASSES
+from truebox.families.unknown import not_a_detector
+from truebox.recipe import Columns, Dense, Grid, Listed, MaskDecoding, Nms, Recipe
+from truebox.tensors import Array
+
+Feeding = Mapping[str, Any]
+
+IMAGENET: Feeding = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+STRETCH: Feeding = {"geometry": "stretch", "filter": "pillow-bilinear"}
+
+YOLO: dict[str, Feeding] = {"letterbox, RGB, 0 to 1": {"geometry": "letterbox"}}
+YOLOX: dict[str, Feeding] = {
+    "current YOLOX: BGR, 0 to 255": {"geometry": "letterbox-top-left", "channels": "bgr", "divisor": 1},
+    "legacy YOLOX: RGB, ImageNet statistics": {"geometry": "letterbox-top-left", **IMAGENET},
+}
+DETR: dict[str, Feeding] = {"RGB, 0 to 1": STRETCH, "RGB, ImageNet statistics": {**STRETCH, **IMAGENET}}
+
+
+def recipes(
+    clues: Clues,
+    family: str,
+    feedings: Mapping[str, Feeding],
+    decoding: Dense | Listed | Grid,
+    nms: Nms | None = None,
+    masks: MaskDecoding | None = None,
+) -> list[Recipe]:
+    """One recipe for each way of feeding, whose key describes it."""
+    return [
+        Recipe(
+            family=family,
+            origin=f"the graph's signature ({description})",
+            preprocessing=clues.fed(**feeding),
+            decoding=decoding,
+            nms=nms,
+            masks=masks,
+        )
+        for description, feeding in feedings.items()
+    ]
+
+
+def backwards(feedings: Mapping[str, Feeding]) -> dict[str, Feeding]:
+    return dict(reversed(list(feedings.items())))
+
+
+def wrapped_model_feedings(clues: Clues) -> dict[str, Feeding]:
+    """For the tails that converters put on any model, which hide its family."""
+    if clues.has("GridSample"):
+        return DETR
+    return {**YOLOX, **YOLO} if clues.has("Exp") else {**YOLO, **YOLOX}
+
+
+def prototypes_of(clues: Clues) -> Output | None:
+    """A YOLO segmenter's [batch, 32, height / 4, width / 4]. A head at that stride has siblings as wide as itself."""
+    maps = clues.ranked(4)
+    widths = [output.shape[1] for output in maps]
+    return next((o for o in maps if o.shape[2:] == clues.grid(4) and widths.count(o.shape[1]) == 1), None)
+
+
+def mask_width(prototypes: Output | None) -> int:
+    return 0 if prototypes is None else prototypes.shape[1]
+
+
+def mixed_masks(prototypes: Output | None, coefficients: Columns | None) -> MaskDecoding | None:
+    if prototypes is None:
+        return None
+    return MaskDecoding(kind="prototypes", tensor=prototypes.name, coefficients=coefficients)
+
+
+def require_scores(values: Array) -> None:
+    """Keypoints and angles ride in the columns after the class scores, and would be read as more classes."""
+    if not are_probabilities(values):
+        raise not_a_detector("probably a pose or rotated-box model (its rows hold more than a box and scores)")
+
+
+def box_and_score_pair(clues: Clues) -> tuple[Output, Output, bool] | None:
+    """Boxes [batch, rows, 4] and their class scores, and whether those are channels first."""
+    if len(clues.outputs) != 2:
+        return None
+    # With four classes the shapes are alike; scores are then the ones that stay within 0 to 1.
+    boxes, scores = sorted(clues.outputs, key=lambda o: (o.shape[-1:] != (4,), are_probabilities(o.values)))
+    if boxes.rank < 3 or boxes.shape[2:] not in ((4,), (1, 4)) or scores.rank != 3:
+        return None
+    return (boxes, scores, scores.shape[1] != boxes.shape[1]) if boxes.shape[1] in scores.shape[1:] else None
+
+
+def classes_inside(clues: Clues) -> int | None:
+    """The class count of a graph that gives only class ids, read from the place where it chooses them."""
+    for node in reversed(clues.model.graph):
+        # An index into the flattened [rows, classes] scores is divided by the class count.
+        if node.op_type in ("Div", "Mod") and (count := _whole_constant(node.inputs[1])):
+            sources = list(upstream(node.inputs[0], ("Cast", "Identity", "Reshape", "Unsqueeze", "Squeeze")))
+            if sources and sources[-1].op_type == "TopK":
+                return count
+    if clues.has("GridSample"):
+        return None
+    for node in clues.nodes("ArgMax")[-1:]:
+        return axis_length(clues, node.inputs[0], node.attributes.get_int("axis", 0))
+    for node in clues.nodes("NonMaxSuppression")[-1:]:
+        count = axis_length(clues, node.inputs[1], 1)
+        return None if count == 1 else count  # NMS is often given all the classes as one
+    return None
+
+
+def axis_length(clues: Clues, value: ir.Value | None, axis: int) -> int | None:
+    shape = None if value is None else clues.shape_of(value)
+    return (shape[axis] or None) if shape else None
+
+
+def _whole_constant(value: ir.Value | None) -> int | None:
+    nodes = list(upstream(value, ("Cast", "Identity")))
+    if nodes and nodes[-1].op_type in ("Cast", "Identity"):
+        value = nodes[-1].inputs[0]
+    elif nodes:
+        value = nodes[-1].outputs[0]
+    tensor = None if value is None else ir.convenience.get_const_tensor(value)
+    if tensor is None or tensor.size != 1:
+        return None
+    number = tensor.numpy().item()
+    return int(number) if 1 <= number <= MAX_CLASSES and number == int(number) else None

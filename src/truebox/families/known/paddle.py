@@ -1,0 +1,175 @@
+"""What PaddleDetection's families share: their side file, and the rows that their post-processing gives."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from truebox.families.classes import class_count
+from truebox.families.clues import Clues, are_corners, are_pixels, are_probabilities
+from truebox.families.known.common import IMAGENET, Feeding, box_and_score_pair, classes_inside, recipes
+from truebox.families.metadata import MAX_SIDE
+from truebox.families.side_files import PADDLE_FILES, Schema, SideFiles
+from truebox.recipe import BoxSpace, Dense, Grid, Listed, MaskDecoding, Nms, Recipe
+
+PLAIN: dict[str, Feeding] = {"RGB, 0 to 1": {"filter": "cubic"}}
+NORMALISED: dict[str, Feeding] = {"RGB, ImageNet statistics": {"filter": "cubic", **IMAGENET}}
+
+_FILTERS = {0: "nearest", 1: "linear", 2: "cubic", 3: "area"}
+_Side = Annotated[int, Field(gt=0, le=MAX_SIDE)]
+_Level = Annotated[float, Field(ge=0, le=255)]
+
+
+class _Step(Schema):
+    type: str
+    target_size: tuple[_Side, _Side] | _Side | None = None
+    keep_ratio: bool = True
+    interp: int = 1
+    mean: tuple[float, float, float] = (0, 0, 0)
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (1, 1, 1)
+    is_scale: bool = True
+    norm_type: str = "mean_std"
+    stride: int = Field(default=0, le=MAX_SIDE)
+    fill_value: tuple[_Level, _Level, _Level] = (114, 114, 114)
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        return (self.target_size, self.target_size) if isinstance(self.target_size, int) else self.target_size
+
+
+class _Nms(Schema):
+    nms_threshold: float = Field(default=0.45, ge=0, le=1)
+    keep_top_k: PositiveInt | Annotated[int, Field(ge=-1, le=-1)] = 300
+
+
+class _Config(Schema):
+    arch: str = ""
+    steps: list[_Step] = Field(alias="Preprocess", max_length=50)
+    label_list: list[str] = []
+    nms: _Nms | None = Field(default=None, alias="NMS")
+
+    def step(self, kind: str) -> _Step | None:
+        return next((step for step in self.steps if step.type == kind), None)
+
+
+def _config(side_files: SideFiles) -> tuple[str, _Config] | None:
+    return next(((name, config) for name in PADDLE_FILES if (config := side_files.read(name, _Config))), None)
+
+
+def stated_size(side_files: SideFiles) -> tuple[int, int] | None:
+    found = _config(side_files)
+    resize = found[1].step("Resize") if found else None
+    return resize.size if resize else None
+
+
+def from_paddle(clues: Clues) -> bool:
+    exported = "paddle" in (clues.model.producer_name or "").lower()
+    return exported or clues.takes("scale-hw") or clues.base.tensor == "image" or clues.asked
+
+
+def listed_rows(clues: Clues) -> Listed | None:
+    """Class, score and corners for the whole batch, with a count for each image."""
+    rows = [output for output in clues.ranked(2) if output.shape[1] == 6]
+    counts = [output for output in clues.ranked(1) if output.integer]
+    if len(rows) != 1 or len(counts) > 1 or not (counts or clues.takes("scale-hw")):
+        return None
+    return Listed(
+        classes=classes_inside(clues),
+        boxes=rows[0].at(2),
+        scores=rows[0].at(1),
+        class_ids=rows[0].at(0),
+        count=counts[0].name if counts else None,
+        box_space=_box_space(clues),
+    )
+
+
+def rows_before_nms(clues: Clues) -> Dense | None:
+    """Corner boxes and class scores, as two outputs or side by side in one."""
+    if (pair := box_and_score_pair(clues)) and from_paddle(clues):
+        boxes, scores, channels_first = pair
+        if not are_probabilities(scores.values):
+            return None
+        classes, class_scores = scores.shape[1 if channels_first else 2], scores.at(0, channels_first)
+    elif len(clues.outputs) == 1 and (boxes := clues.outputs[0]).rank == 3 and boxes.shape[2] > 4:
+        values = boxes.values
+        corners = are_pixels(values[..., :4]) and are_corners(values[..., :4])
+        if not (from_paddle(clues) and corners and are_probabilities(values[..., 4:])):
+            return None
+        classes, class_scores = boxes.shape[2] - 4, boxes.at(4)
+    else:
+        return None
+    return Dense(
+        classes=classes, boxes=boxes.at(), class_scores=class_scores, box_format="xyxy", box_space=_box_space(clues)
+    )
+
+
+def _box_space(clues: Clues) -> BoxSpace:
+    """Some exports keep `scale_factor` as an input that nothing reads."""
+    scales = [value for value in clues.model.graph.inputs if clues.base.side_inputs.get(value.name or "") == "scale-hw"]
+    return "original" if any(value.uses() for value in scales) else "network"
+
+
+def paddle_recipes(
+    clues: Clues,
+    family: str,
+    feedings: Mapping[str, Feeding],
+    decoding: Dense | Listed | Grid,
+    masks: MaskDecoding | None = None,
+) -> list[Recipe]:
+    """The side file's recipe if there is one that fits, and otherwise the family's usual ones."""
+    usual = recipes(clues, family, feedings, decoding, None if isinstance(decoding, Listed) else Nms(), masks)
+    if (found := _config(clues.side_files)) is None:
+        return usual
+    name, config = found
+    if problem := _misfit(config, clues, usual[0]):
+        clues.notes.append(f"Ignored {name}: {problem}.")
+        return usual
+    nms = usual[0].nms
+    if nms and config.nms:
+        limit = config.nms.keep_top_k
+        nms = Nms(iou=config.nms.nms_threshold, max_detections=limit if limit > 0 else nms.max_detections)
+    if decoding.classes is None and config.label_list:
+        decoding = decoding.but(classes=len(config.label_list))
+    pre = clues.fed(**_feeding(config, clues))
+    return [usual[0].but(origin=name, preprocessing=pre, decoding=decoding, nms=nms, class_names=config.label_list)]
+
+
+def _misfit(config: _Config, clues: Clues, recipe: Recipe) -> str | None:
+    count, resize = class_count(recipe), config.step("Resize")
+    if config.arch and ("DETR" in config.arch) != (recipe.family == "paddle-detr"):
+        return f"it is for a {config.arch[:40]} model, and this is {recipe.family}"
+    if config.label_list and count not in (None, len(config.label_list)):
+        return f"it has {len(config.label_list)} labels, and the graph has {count} classes"
+    for step in config.steps:
+        if step.type not in ("Resize", "NormalizeImage", "Permute", "PadStride", "Pad"):
+            return f"truebox has no equivalent of its step {step.type[:40]!r}"
+    if resize is None or resize.size is None:
+        return "it gives no size to resize to"
+    if resize.interp not in _FILTERS:
+        return f"truebox has no equivalent of its filter (interp: {resize.interp})"
+    if not clues.resizable and resize.size != clues.size:
+        return "it is for {}x{}, and the graph runs at {}x{}".format(*resize.size, *clues.size)
+    return None
+
+
+def _feeding(config: _Config, clues: Clues) -> Feeding:
+    resize, normalise = config.step("Resize"), config.step("NormalizeImage")
+    assert resize is not None and resize.size is not None
+    # `norm_type: none` skips only the mean and deviation: the division by 255 stays.
+    divisor = 255 if normalise and normalise.is_scale else 1
+    feeding: dict[str, Any] = {"size": resize.size, "filter": _FILTERS[resize.interp], "divisor": divisor}
+    if normalise and normalise.norm_type == "mean_std":
+        feeding |= {"mean": normalise.mean, "std": normalise.std}
+    if not resize.keep_ratio:
+        return feeding
+    if pad := config.step("Pad"):
+        return feeding | {"geometry": "letterbox-top-left", "pad_value": [round(level) for level in pad.fill_value]}
+    # Paddle pads with zeros after normalising, which is the mean colour before it.
+    feeding["pad_value"] = [min(max(round(mean * divisor), 0), 255) for mean in feeding.get("mean", (0, 0, 0))]
+    if not clues.resizable:
+        return feeding | {"geometry": "letterbox-top-left"}
+    pad = config.step("PadStride")
+    multiple = pad.stride if pad and pad.stride > 0 else None
+    return feeding | {"geometry": "shortest-edge", "size": sorted(resize.size), "pad_multiple": multiple}

@@ -1,0 +1,35 @@
+"""PaddleDetection's PicoDet: whole, without NMS, or as raw heads."""
+
+from __future__ import annotations
+
+from truebox.families.clues import Clues, are_probabilities
+from truebox.families.known.paddle import NORMALISED, PLAIN, listed_rows, paddle_recipes, rows_before_nms
+from truebox.recipe import Grid, Level, Recipe
+
+
+def propose(clues: Clues) -> list[Recipe]:
+    if heads := _raw_heads(clues):
+        return paddle_recipes(clues, "picodet", NORMALISED, heads)
+    # With post-processing it has PP-YOLOE's signature, but only PicoDet is built of depthwise convolutions.
+    depthwise = any(node.attributes.get_int("group", 1) > 1 for node in clues.nodes("Conv"))
+    if not (depthwise or clues.asked) or len(clues.outputs) > 2:
+        return []
+    decoding = listed_rows(clues) or rows_before_nms(clues)
+    return paddle_recipes(clues, "picodet", NORMALISED | PLAIN, decoding) if decoding else []
+
+
+def _raw_heads(clues: Clues) -> Grid | None:
+    """For each stride, activated scores [batch, cells, classes] and sides [batch, cells, 4 * bins]."""
+    levels, widths = [], set()
+    for stride in (8, 16, 32, 64):
+        pair = [output for output in clues.ranked(3) if output.shape[1] == clues.cells(stride)]
+        if len(pair) == 2:
+            sides, scores = sorted(pair, key=lambda o: (are_probabilities(o.values), o.shape[2] != 32))
+            if not are_probabilities(scores.values) or sides.shape[2] % 4 or sides.shape[2] == 4:
+                return None
+            levels.append(Level(stride=stride, boxes=sides.at(), class_scores=scores.at()))
+            widths.add((scores.shape[2], sides.shape[2] // 4))
+    if len(levels) < 2 or 2 * len(levels) != len(clues.outputs) or len(widths) != 1:
+        return None
+    classes, bins = widths.pop()
+    return Grid(classes=classes, levels=tuple(levels), box_coding="distribution", bins=bins, activation="none")

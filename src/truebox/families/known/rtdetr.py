@@ -1,0 +1,31 @@
+"""RT-DETR v1, v2 and v4, D-FINE, DEIM and DEIMv2, as their makers export them: decoding is in the graph."""
+
+from __future__ import annotations
+
+from itertools import takewhile
+
+from truebox.families.clues import Clues, are_whole
+from truebox.families.known.common import DETR, backwards, classes_inside, recipes
+from truebox.recipe import Listed, Recipe
+
+
+def propose(clues: Clues) -> list[Recipe]:
+    if not clues.takes("original-wh") or len(clues.outputs) != 3:
+        return []
+    match clues.ranked(3), sorted(clues.ranked(2), key=lambda o: (o.integer, "label" in o.name, are_whole(o.values))):
+        case [boxes], [scores, labels] if boxes.shape == (*scores.shape, 4) and labels.shape == scores.shape:
+            decoding = Listed(
+                classes=classes_inside(clues),
+                boxes=boxes.at(),
+                scores=scores.at(),
+                class_ids=labels.at(),
+                box_space="original",
+            )
+            return recipes(clues, "rtdetr", backwards(DETR) if _transformer_backbone(clues) else DETR, decoding)
+    return []
+
+
+def _transformer_backbone(clues: Clues) -> bool:
+    """DEIMv2's DINOv3 models, which normalise, attend a dozen times before choosing queries; the others once."""
+    before_queries = takewhile(lambda node: node.op_type != "TopK", clues.model.graph)
+    return sum(node.op_type in ("Softmax", "Attention") for node in before_queries) >= 8

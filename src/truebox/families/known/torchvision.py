@@ -1,0 +1,33 @@
+"""torchvision's detectors and Mask R-CNN. They resize, normalise and suppress inside the graph."""
+
+from __future__ import annotations
+
+from truebox.families.clues import Clues
+from truebox.families.known.common import axis_length, recipes
+from truebox.families.unknown import not_a_detector
+from truebox.recipe import Listed, MaskDecoding, Recipe
+
+
+def propose(clues: Clues) -> list[Recipe]:
+    if clues.base.side_inputs:
+        return []
+    # R-CNN and SSD order their outputs differently, so types and ranks tell them apart.
+    boxes = [output for output in clues.ranked(2) if output.shape[1] == 4]
+    match boxes, sorted(clues.ranked(1), key=lambda output: output.integer):
+        case [box], [scores, labels] if labels.integer and not scores.integer:
+            pass
+        case _:
+            return []
+    if any(output.shape[2] == 3 for output in clues.ranked(3)):
+        raise not_a_detector("a pose model (it gives keypoints)")
+    maps = [output for output in clues.ranked(4) if output.shape[1] == 1]
+    if len(clues.outputs) != 3 + len(maps) or len(maps) > 1:
+        return []
+    softmaxes = clues.nodes("Softmax")
+    classes = axis_length(clues, softmaxes[-1].inputs[0], -1) if softmaxes else None
+    decoding = Listed(classes=classes, boxes=box.at(), scores=scores.at(), class_ids=labels.at())
+    masks = MaskDecoding(kind="probabilities", tensor=maps[0].name) if maps else None
+    if masks and clues.resizable:
+        clues.notes.append("The graph makes each mask at the image's full size, so large photos need much memory.")
+    feeding = {"geometry": "original", "size": None} if clues.resizable else {"geometry": "stretch"}
+    return recipes(clues, "torchvision", {"RGB, 0 to 1": feeding}, decoding, masks=masks)

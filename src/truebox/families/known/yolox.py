@@ -1,0 +1,30 @@
+"""YOLOX, raw or decoded. Weights from before and after release 0.1.1 share a signature and are fed differently."""
+
+from __future__ import annotations
+
+from truebox.families.clues import Clues, are_corners, are_pixels
+from truebox.families.known.common import YOLO, YOLOX, recipes, require_scores
+from truebox.recipe import Dense, Nms, Recipe
+
+
+def propose(clues: Clues) -> list[Recipe]:
+    if len(clues.outputs) != 1 or clues.base.side_inputs:
+        return []
+    (rows,) = clues.outputs
+    if rows.rank != 3 or rows.shape[2] < 6 or (strides := clues.strides_for(rows.shape[1])) is None:
+        return []
+    boxes = rows.values[..., :4]
+    decoded = are_pixels(boxes)
+    if decoded and are_corners(boxes) and not clues.asked:
+        return []
+    require_scores(rows.values[..., 4:])
+    decoding = Dense(
+        classes=rows.shape[2] - 5,
+        boxes=rows.at(),
+        objectness=rows.at(4),
+        class_scores=rows.at(5),
+        strides=() if decoded else strides,
+    )
+    # Decoded rows that no Exp made are another anchor-free model's, such as YOLOv6's.
+    feedings = {**YOLO, **YOLOX} if decoded and not clues.has("Exp") and not clues.asked else YOLOX
+    return recipes(clues, "yolox", feedings, decoding, Nms())

@@ -1,0 +1,108 @@
+"""Finds the few rows worth decoding among thousands, without converting or activating the rest.
+
+Every comparison here asks "is it not below the floor?", so that NaN gets through to be reported.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TypeAlias
+
+import numpy as np
+
+from truebox.families.readers.rows import not_finite
+from truebox.tensors import Array
+
+Index: TypeAlias = tuple[Array, ...]
+
+_NEGATIVE_NANS = np.uint16(0x03FF)  # how many bit patterns of a half lie above minus infinity
+
+
+def sigmoid(logits: Array) -> Array:
+    return 1 / (1 + np.exp(-logits))
+
+
+def softmax(logits: Array) -> Array:
+    weights = np.exp(logits - logits.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+def reaching(scores: Array, conf: float) -> Array:
+    """The flat positions of the scores that are `conf` or more."""
+    if not np.isfinite(scores).all():
+        raise not_finite("a score")
+    return np.flatnonzero(scores >= conf)
+
+
+def pick(
+    class_scores: Array, objectness: Array | None, activation: str, conf: float, top_k: int | None = None
+) -> tuple[Index, Array, Array]:
+    """The rows that reach `conf`, as an index into the leading axes, with their scores and class ids.
+
+    `class_scores` is [..., classes] and `objectness` is [...]. With `top_k`, a row may come once for each class.
+    """
+    logits = activation == "sigmoid"
+    floor = _logit_floor(conf) if logits else conf
+    if objectness is not None:
+        hopeful = np.flatnonzero(_not_below(objectness, floor))
+    elif activation == "softmax":
+        hopeful = np.arange(math.prod(class_scores.shape[:-1]))
+    else:
+        hopeful = _hopeful_rows(class_scores, floor)
+    if not len(hopeful):
+        return (hopeful,) * (class_scores.ndim - 1), np.zeros(0, np.float32), hopeful
+    index = np.unravel_index(hopeful, class_scores.shape[:-1])
+    scores = class_scores[index].astype(np.float32, copy=False)
+    if activation == "softmax":
+        scores = softmax(scores)[:, :-1]
+    if top_k is None:
+        best = scores.argmax(1)
+        scores = scores[np.arange(len(best)), best][:, None]
+    if logits:
+        scores = sigmoid(scores)
+    if objectness is not None:
+        weights = objectness[index].astype(np.float32, copy=False)[:, None]
+        scores = scores * (sigmoid(weights) if logits else weights)
+    kept = reaching(scores, conf)
+    flat = scores.ravel()
+    if top_k is None:
+        rows, class_ids = kept, best[kept]
+    else:
+        kept = kept[np.argsort(-flat[kept], kind="stable")[:top_k]]
+        rows, class_ids = np.divmod(kept, scores.shape[1])
+    return tuple(axis[rows] for axis in index), flat[kept], class_ids
+
+
+def _logit_floor(conf: float) -> float:
+    """A little under the logit of `conf`, so that rounding loses nothing that the exact comparison would keep."""
+    if conf <= 0:
+        return -math.inf
+    conf = min(conf, 0.999)
+    return math.log(conf / (1 - conf)) - 1e-3
+
+
+def _hopeful_rows(scores: Array, floor: float) -> Array:
+    """NumPy reduces quickly across rows of memory and slowly along short ones, so the method follows the layout."""
+    if scores.strides[-1] == scores.itemsize:
+        rows = np.zeros(math.prod(scores.shape[:-1]), bool)
+        rows[np.flatnonzero(_not_below(scores, floor)) // scores.shape[-1]] = True
+    elif scores.dtype == np.float16:
+        rows = _not_below(scores, floor).any(-1)
+    else:
+        rows = _not_below(scores.max(-1), floor)
+    return np.flatnonzero(rows)
+
+
+def _not_below(values: Array, floor: float) -> Array:
+    """True for all that reach `floor` and for NaN, and perhaps for a few more.
+
+    NumPy compares halves in software, one at a time. Their bit patterns are ordered too, and compare as integers.
+    """
+    if values.dtype != np.float16:
+        return ~(values < floor)
+    if floor == 0:
+        return np.ones(values.shape, bool)
+    bits, limit = values.view(np.uint16), np.float16(floor).view(np.uint16)
+    if floor > 0:
+        return bits >= limit
+    return bits + _NEGATIVE_NANS <= limit + _NEGATIVE_NANS  # the sum wraps those NaNs round to the bottom

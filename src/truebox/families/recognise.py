@@ -1,0 +1,153 @@
+"""From a graph to the recipes that could be its own. The file's name plays no part."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import onnx_ir as ir
+
+from truebox import coco
+from truebox.errors import BadInput, Declined
+from truebox.families.classes import class_count
+from truebox.families.clues import Clues
+from truebox.families.known import FAMILIES, family_named, hugging_face, paddle
+from truebox.families.metadata import RECIPE_KEY, names_by_id, stored_names, stored_recipe, stored_size
+from truebox.families.probe import gather_clues
+from truebox.families.side_files import PADDLE_FILES, PROCESSOR_FILE, SideFiles
+from truebox.families.unknown import UnknownGraph, not_a_detector, unknown_graph
+from truebox.graph.draft import Compile
+from truebox.graph.rewrites import cut_efficient_nms, cut_full_masks
+from truebox.graph.signature import Signature, signature_of
+from truebox.plan import Step
+from truebox.recipe import Data, Recipe
+
+__all__ = ["FAMILIES", "Recognition", "UnknownGraph", "recognise"]
+
+_OTHER_TASKS = {
+    "classify": "a classifier",
+    "pose": "a pose model",
+    "obb": "a rotated-box model",
+    "semantic": "a semantic segmenter",
+}
+_COCO_TABLES = {80: coco.NAMES, 91: names_by_id(dict(zip(coco.CATEGORY_IDS, coco.NAMES, strict=True)))}
+
+
+@dataclass(frozen=True)
+class Recognition:
+    """`recipes`, likeliest first, describe the graph after `rewrites`, which even the reference needs."""
+
+    recipes: tuple[Recipe, ...]
+    rewrites: tuple[Step, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def recognise(path: Path, model: ir.Model, compile: Compile, family: str | None = None) -> Recognition:
+    """Side files are looked for beside `path`. `model` is left as it is.
+
+    Raises `UnknownGraph` if no family claims the graph, and `BadInput` if it is not a detector or not of `family`.
+    """
+    asked = None if family is None else family_named(family)
+    signature = signature_of(model)
+    notes = []
+    if asked is None and (stored := stored_recipe(signature.metadata)):
+        if _fits(stored, signature):
+            return Recognition((stored.but(origin=f"the model's metadata ({RECIPE_KEY})"),))
+        notes.append(f"Ignored the recipe in the metadata ({RECIPE_KEY}): it does not have this graph's tensors.")
+    if task := _OTHER_TASKS.get(signature.metadata.get("task", "")):
+        raise not_a_detector(task)
+
+    cut, rewrites = _make_runnable(model)
+    side_files = SideFiles(path)
+    clues = gather_clues(cut, compile, side_files, list(_likely_sizes(signature, side_files)))
+    if clues is None:
+        raise unknown_graph(signature)
+    notes += clues.notes
+    recipes, clues = _ask_families(replace(clues, asked=asked is not None), asked, signature)
+    if nms := cut_efficient_nms.settings(model):
+        recipes = [nms.moved_to_host(recipe) for recipe in recipes]
+        notes.append("The EfficientNMS_TRT node runs only on TensorRT, so it is cut off and NMS is done on the host.")
+    recipes = [_with_names(recipe, clues) for recipe in _distinct(recipes)]
+    for name in (*PADDLE_FILES, PROCESSOR_FILE):
+        if name not in clues.side_files.seen and side_files.find(name):
+            clues.notes.append(f"Ignored {name}: it does not describe this {recipes[0].family} graph.")
+    return Recognition(tuple(recipes), rewrites, tuple(dict.fromkeys(notes + clues.notes)))
+
+
+def _make_runnable(model: ir.Model) -> tuple[ir.Model, tuple[Step, ...]]:
+    model, steps = model.clone(), []
+    for name, cut in (("cut-efficient-nms", cut_efficient_nms.cut), ("cut-full-masks", cut_full_masks.cut)):
+        with suppress(Declined):
+            cut(model)
+            steps.append(Step(name=name))
+    return model, tuple(steps)
+
+
+def _likely_sizes(signature: Signature, side_files: SideFiles) -> Iterator[tuple[int, int]]:
+    if size := stored_size(signature.metadata):
+        yield size
+    for stated_size in (paddle.stated_size, hugging_face.stated_size):
+        # A damaged file is reported by the family that needs it, and is no concern of the others.
+        with suppress(BadInput):
+            if size := stated_size(side_files.fresh()):
+                yield size
+
+
+def _ask_families(clues: Clues, asked: str | None, signature: Signature) -> tuple[list[Recipe], Clues]:
+    if asked is not None and (recipes := FAMILIES[asked].propose(own := clues.fresh())):
+        return recipes, own
+    for name, family in FAMILIES.items():
+        if recipes := family.propose(own := replace(clues.fresh(), asked=False)):
+            if asked is not None:
+                raise BadInput(
+                    f"This is not a {asked} graph:\n{signature}\n", f"It looks like {name}: leave out --family."
+                )
+            return recipes, own
+    batch = len(clues.probe[clues.base.tensor])
+    if not clues.has("NonMaxSuppression", "TopK") and all(
+        output.rank > 1 and output.values.size == batch * output.shape[1] for output in clues.outputs
+    ):
+        raise not_a_detector(f"a classifier (its output is {list(clues.outputs[0].shape)})")
+    raise unknown_graph(signature)
+
+
+def _distinct(recipes: list[Recipe]) -> list[Recipe]:
+    """Variants fall together when the graph takes bytes and does its own normalising."""
+    plain = [recipe.but(origin="") for recipe in recipes]
+    return [recipe for index, recipe in enumerate(recipes) if plain.index(plain[index]) == index]
+
+
+def _with_names(recipe: Recipe, clues: Clues) -> Recipe:
+    if recipe.class_names:
+        return recipe
+    count, names = class_count(recipe), stored_names(clues.signature.metadata)
+    if names and count in (None, len(names)):
+        return recipe.but(class_names=names)
+    if "names" in clues.signature.metadata:
+        problem = f"there are {len(names)} for {count} classes" if names else "they cannot be read"
+        clues.notes.append(f"Ignored the class names in the metadata: {problem}.")
+    if count in _COCO_TABLES:
+        clues.notes.append(
+            f"The model does not name its {count} classes, so COCO's are assumed. Set them with --labels."
+        )
+        return recipe.but(class_names=_COCO_TABLES[count])
+    clues.notes.append("The model does not name its classes, so they go by number. Name them with --labels.")
+    return recipe
+
+
+def _fits(recipe: Recipe, signature: Signature) -> bool:
+    pre = recipe.preprocessing
+    read = {*_tensors(recipe.decoding), *_tensors(recipe.masks)}
+    inputs, outputs = ({spec.name for spec in specs} for specs in (signature.inputs, signature.outputs))
+    return {pre.tensor, *pre.side_inputs} == inputs and read <= outputs
+
+
+def _tensors(part: object) -> Iterator[str]:
+    if isinstance(part, tuple):
+        for item in part:
+            yield from _tensors(item)
+    elif isinstance(part, Data):
+        for key, value in part:
+            yield from [value] if key in ("tensor", "count") and value else _tensors(value)
