@@ -160,10 +160,13 @@ def insert(
     return node.outputs[0]
 
 
-def replace(old: ir.Value, new: ir.Value) -> None:
-    """Makes the readers of `old` read `new`. A graph output keeps its name and type."""
+def replace(old: ir.Value, new: ir.Value, *, readers: bool = True) -> None:
+    """Makes the readers of `old` read `new`. A graph output keeps its name and type.
+
+    Without `readers`, only the graph's outputs change.
+    """
     graph = old.graph
-    for reader, index in tuple(old.uses()):
+    for reader, index in tuple(old.uses()) if readers else ():
         if reader is not new.producer():
             reader.replace_input_with(index, new)
     if graph is not None and old.is_graph_output():
@@ -174,6 +177,13 @@ def replace(old: ir.Value, new: ir.Value) -> None:
         for index, output in enumerate(graph.outputs):
             if output is old:
                 graph.outputs[index] = new
+
+
+def succeed(old: ir.Value, new: ir.Value) -> None:
+    """Replaces `old` with a value that was made to stand for it, and so takes its name."""
+    if not old.is_graph_output():
+        take_name(old, new)
+    replace(old, new)
 
 
 def take_name(old: ir.Value, new: ir.Value) -> None:

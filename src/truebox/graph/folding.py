@@ -54,9 +54,7 @@ def _fold(node: ir.Node, opset: int, grow: bool) -> bool:
             return False
     assert node.graph is not None
     for old, array in zip(node.outputs, results, strict=True):
-        new = edit.make_constant(node.graph, array)
-        edit.take_name(old, new)
-        edit.replace(old, new)
+        edit.succeed(old, edit.make_constant(node.graph, array))
     return True
 
 

@@ -128,6 +128,4 @@ def _to_float_layer(node: ir.Node) -> None:
         if bias is not None and bias.shape in (per_channel, (1, *per_channel)):
             edit.set_input(node, 2, bias.ravel())
             result = add.outputs[0]
-    if not result.is_graph_output():
-        edit.take_name(result, node.outputs[0])
-    edit.replace(result, node.outputs[0])
+    edit.succeed(result, node.outputs[0])

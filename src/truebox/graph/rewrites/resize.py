@@ -133,7 +133,8 @@ class _Change:
         elif node.op_type in (*tracing.BROADCASTING, "Concat"):
             self._grids(node)
         elif node.op_type in ("Gather", "GatherND", "ScatterND") and edit.constant(node.inputs[1]) is not None:
-            if node.op_type != "Gather" or old[axis := edit.attribute(node, "axis", 0)] != new[axis]:
+            axis = edit.attribute(node, "axis", 0)
+            if node.op_type != "Gather" or old[axis] != new[axis]:
                 raise Declined(f"{edit.label(node)} holds a list of positions made for one size.", EXPORT_AGAIN)
 
     def mend_tables(self, model: ir.Model) -> None:

@@ -9,7 +9,7 @@ from truebox.errors import Declined
 from truebox.graph import edit
 from truebox.graph.draft import Draft
 
-_HALF = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+HALF = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
 def to_float(draft: Draft) -> str:
@@ -32,18 +32,18 @@ def widen(model: ir.Model) -> bool:
     """Retypes in place, keeping every node. Returns whether anything was half precision."""
     changed = False
     for value in edit.values_of(model.graph):
-        if value.const_value is not None and value.const_value.dtype in _HALF:
+        if value.const_value is not None and value.const_value.dtype in HALF:
             edit.set_constant(value, value.const_value.numpy().astype(np.float32))
             changed = True
-        elif value.dtype in _HALF:
+        elif value.dtype in HALF:
             value.type = ir.TensorType(ir.DataType.FLOAT)
             changed = True
     for node in model.graph.all_nodes():
         for name, held in list(node.attributes.items()):
-            if held.type == ir.AttributeType.TENSOR and held.value.dtype in _HALF:
+            if held.type == ir.AttributeType.TENSOR and held.value.dtype in HALF:
                 edit.set_attribute(node, name, ir.tensor(held.value.numpy().astype(np.float32)))
                 changed = True
-            elif name in ("to", "dtype", "output_dtype") and held.value in _HALF:
+            elif name in ("to", "dtype", "output_dtype") and held.value in HALF:
                 edit.set_attribute(node, name, int(ir.DataType.FLOAT))
                 changed = True
     return changed

@@ -1,0 +1,63 @@
+"""Which tensors carry the image's data, as against weights, shape arithmetic and operators' settings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+import onnx_ir as ir
+
+from truebox.graph import edit
+
+MOVES = ("Identity", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Slice", "Split", "Gather", "Cast")
+"""Operators that hand on their first input's values unchanged."""
+
+_FIRST_SETTING = {
+    "Resize": 1,
+    "Upsample": 1,
+    "Dropout": 1,
+    "Range": 0,
+    "NonMaxSuppression": 2,
+    "QuantizeLinear": 1,
+    "DequantizeLinear": 1,
+    "QLinearConv": 1,
+    "QLinearMatMul": 1,
+}
+
+
+def is_setting(node: ir.Node, index: int) -> bool:
+    """Whether an input configures its operator, as Resize's scales do, and so keeps its precision."""
+    return index >= _FIRST_SETTING.get(node.op_type, len(node.inputs))
+
+
+def downstream(values: Iterable[ir.Value], through: Callable[[ir.Node], bool] = lambda _: True) -> set[ir.Value]:
+    """These values, and all that is computed from their contents. Reading only a shape does not count."""
+    found, waiting = set(), list(values)
+    while waiting:
+        if (value := waiting.pop()) not in found:
+            found.add(value)
+            for node in value.consumers():
+                if not edit.is_op(node, "Shape", "Size") and through(node):
+                    waiting.extend(node.outputs)
+    return found
+
+
+def upstream(values: Iterable[ir.Value], through: Callable[[ir.Node], bool] = lambda _: True) -> set[ir.Value]:
+    """These values, and all whose contents they are computed from."""
+    found, waiting = set(), list(values)
+    while waiting:
+        if (value := waiting.pop()) not in found:
+            found.add(value)
+            if (node := value.producer()) and not edit.is_op(node, "Shape", "Size") and through(node):
+                waiting.extend(edit.operands(node))
+    return found
+
+
+def data_values(model: ir.Model) -> set[ir.Value]:
+    """What depends on the contents of the graph's inputs. The rest can be worked out on the host, exactly."""
+    sources = list(model.graph.inputs)
+    for node in model.graph.all_nodes():
+        if edit.is_op(node, "If", "Loop", "Scan"):
+            sources += node.outputs
+    for graph in model.graph.subgraphs():
+        sources += graph.inputs
+    return downstream(sources)
