@@ -174,7 +174,12 @@ def _object(image_id: int | None, category: int, box: Box, mask: Any, image: Ima
     x1, y1, x2, y2 = box
     if not all(abs(value) < 1e9 for value in box) or x2 < x1 or y2 < y1:
         raise ValueError(f"the box with corners {box} is inverted or not finite")
-    found = {"image_id": image_id, "category_id": category, "bbox": [x1, y1, x2 - x1, y2 - y1], "iscrowd": 0}
+    found: dict[str, Any] = {
+        "image_id": image_id,
+        "category_id": category,
+        "bbox": [x1, y1, x2 - x1, y2 - y1],
+        "iscrowd": 0,
+    }
     found["area"] = (x2 - x1) * (y2 - y1)
     # The evaluator's native code trusts its masks, so it gets only those that lie near the image.
     if isinstance(mask, dict):
@@ -204,7 +209,8 @@ def _category_ids(
         ordered = ordered[1:]
     by_order = dict(enumerate(ordered))
     fits = len(ordered) == len(names) or not names
-    if by_name and not (fits and by_name.items() < by_order.items()):
+    in_order = all(classes.find(names, categories[category]) in (None, index) for index, category in by_order.items())
+    if by_name and not (fits and in_order and by_name.items() < by_order.items()):
         notes.append("Classes were matched with categories by name.")
         if missing := [categories[category] or str(category) for category in sorted(used - set(by_name.values()))]:
             notes.append(f"The model lacks {len(missing)} annotated classes, which score 0: {', '.join(missing[:5])}.")

@@ -29,11 +29,13 @@ def read_labels(path: Path) -> tuple[str, ...]:
             names = _from_lines(text)
     if not any(names):
         raise BadInput(f"{path} holds no class names.", _HINT)
-    return names
+    return tuple(name.replace("\N{NO-BREAK SPACE}", " ") for name in names)
 
 
 def names_in(document: Any) -> tuple[str, ...]:
     """The names in a parsed list or map, or under one of the usual keys. A ValueError if there are none."""
+    if document is None:
+        raise ValueError("it is empty")
     if not isinstance(document, dict):
         return _table(document)
     key = next((key for key in _KEYS if isinstance(document.get(key), list | dict)), None)

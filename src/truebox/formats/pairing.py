@@ -109,18 +109,20 @@ def _stem(name: str) -> Parts:
 
 def _image_stem(name: str) -> Parts:
     *folders, last = _absolute(name)
-    return (*folders, posixpath.splitext(last)[0])
+    return (*folders, _EXTENSION.sub("", posixpath.splitext(last)[0]))  # The label of a.jpg.png is a.jpg.txt.
 
 
 def _number(name: str) -> Parts:
-    found = re.fullmatch(r"0*([0-9]+)", _stem(name)[-1])
-    return (found[1],) if found else ()
+    *folders, last = _stem(name)
+    found = re.fullmatch(r"0*([0-9]+)", last)
+    return (*folders, found[1]) if found else ()
 
 
 def _image_number(name: str) -> Parts:
     """The number that a name ends with, as in COCO_val2014_000000000042.jpg."""
-    found = re.search(r"(?:^|[_ -])0*([0-9]+)$", _image_stem(name)[-1])
-    return (found[1],) if found else ()
+    *folders, last = _image_stem(name)
+    found = re.search(r"(?:^|[_ -])0*([0-9]+)$", last)
+    return (*folders, found[1]) if found else ()
 
 
 _METHODS = (

@@ -76,7 +76,9 @@ def shown(value: Any) -> str:
 
 def parse_json(text: str, path: Path, hint: str = "Correct the file.") -> Any:
     values = json_values(text, path, hint)
-    if len(values) != 1:
+    if not values:
+        raise BadInput(f"{path} is empty.", hint)
+    if len(values) > 1:
         raise BadInput(f"{path} holds {len(values)} JSON values, where one was expected.", hint)
     return values[0]
 
@@ -113,6 +115,7 @@ def parse_yaml(text: str, path: Path, *, literal: bool = False) -> Any:
     """With `literal`, every scalar stays the text it was, so that a class called `no` or `010` keeps its name."""
     import yaml
 
+    text = text.replace("\N{NO-BREAK SPACE}", " ")  # Pasting from a web page leaves these, and YAML sees no space.
     try:
         loader = (yaml.BaseLoader if literal else yaml.SafeLoader)(text)
         root = loader.get_single_node()

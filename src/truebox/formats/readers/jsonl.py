@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from truebox.errors import BadInput
 from truebox.formats.pairing import Key
 from truebox.formats.readers.base import INTERRUPTED, Contents, Entry, Row
 from truebox.formats.text import json_values, read_text
@@ -22,6 +23,8 @@ def read(path: Path, names: tuple[str, ...]) -> Contents:
     records = json_values(read_text(path), path, INTERRUPTED)
     if len(records) == 1 and isinstance(records[0], list):
         records = records[0]
+    if not records:
+        raise BadInput(f"{path} is empty.", INTERRUPTED)
     entries = []
     for place, record in enumerate(records, 1):
         with located(f"{path}, record {place}"):

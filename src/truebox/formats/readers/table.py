@@ -6,6 +6,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -170,7 +171,7 @@ def _decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
 
 
 def _number(cell: str, what: str, decimal: str | None) -> float:
-    text = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3})", "", cell)
+    text = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3})", "", unicodedata.normalize("NFKC", cell))
     if decimal is None and _GROUPED.fullmatch(text):
         raise ValueError(f"{what} is {shown(cell)}, whose mark could be for decimals or thousands; write it as 1234.0")
     if decimal is not None:
