@@ -1,8 +1,55 @@
-"""Ship an object detector as fast as it will go, with proof that it still sees the same things."""
+"""Ship an object detector as fast as it will go, with proof that it still sees the same things.
+
+Whatever this module does not export is private.
+"""
 
 import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from truebox.errors import BadInput, TrueboxError, Unavailable
+
+if TYPE_CHECKING:
+    from truebox.builder.build import build
+    from truebox.detect.detector import Detector, load
+    from truebox.detections import Detections, Result
+    from truebox.gate.verdict import Verdict
+    from truebox.trial.verify import verify
 
 __version__ = "0.1.0"
+__all__ = [
+    "BadInput",
+    "Detections",
+    "Detector",
+    "Result",
+    "TrueboxError",
+    "Unavailable",
+    "Verdict",
+    "build",
+    "load",
+    "verify",
+]
 
 # These libraries report usage unless told otherwise before they are imported.
 os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1", NNCF_CI="1")
+
+# Imported on first use, so that `truebox --help` and worker processes start quickly.
+_HOMES = {
+    "Detections": "detections",
+    "Detector": "detect.detector",
+    "Result": "detections",
+    "Verdict": "gate.verdict",
+    "build": "builder.build",
+    "load": "detect.detector",
+    "verify": "trial.verify",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'truebox' has no attribute {name!r}")
+    return getattr(import_module(f"truebox.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

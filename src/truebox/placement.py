@@ -73,7 +73,9 @@ def in_gear(place: Placement, gears: Sequence[tuple[int, int]], cell: int) -> Pl
     detector is sensitive to that position, far more than to how much padding there is.
     """
     need_h, need_w = trimmed(place, cell)
-    fitting = [(h * w, h, w) for h, w in gears if need_h <= h <= place.canvas_height and need_w <= w <= place.canvas_width]
+    fitting = [
+        (h * w, h, w) for h, w in gears if need_h <= h <= place.canvas_height and need_w <= w <= place.canvas_width
+    ]
     if not fitting:
         return place
     _, height, width = min(fitting)

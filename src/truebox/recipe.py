@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
@@ -169,6 +170,20 @@ class Recipe(Data):
     class_map: tuple[int, ...] = ()
     class_names: tuple[str, ...] = ()
 
+    @property
+    def output_names(self) -> set[str]:
+        """The outputs that are read."""
+        names: set[str] = set()
+        _each_tensor(self.model_dump(include={"decoding", "masks"}), lambda name: names.add(name) or name)  # type: ignore[func-returns-value]
+        return names
+
+    def renamed(self, names: Mapping[str, str]) -> Recipe:
+        """The same recipe for a graph whose inputs and outputs are called otherwise."""
+        fields = _each_tensor(self.model_dump(), lambda name: names.get(name, name))
+        side_inputs = fields["preprocessing"]["side_inputs"]
+        fields["preprocessing"]["side_inputs"] = {names.get(name, name): kind for name, kind in side_inputs.items()}
+        return Recipe(**fields)
+
     def fed(self, **changes: Any) -> Recipe:
         """A copy with some of the pre-processing changed."""
         return self.but(preprocessing=self.preprocessing.but(**changes))
@@ -176,3 +191,11 @@ class Recipe(Data):
     def read(self, **changes: Any) -> Recipe:
         """A copy with some of the decoding changed."""
         return self.but(decoding=self.decoding.but(**changes))
+
+
+def _each_tensor(part: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(part, tuple):
+        return tuple(_each_tensor(item, change) for item in part)
+    if not isinstance(part, dict):
+        return part
+    return {k: change(v) if k in ("tensor", "count") and v else _each_tensor(v, change) for k, v in part.items()}

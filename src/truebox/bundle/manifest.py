@@ -109,7 +109,8 @@ def _read_manifest(folder: Path) -> Manifest:
     number = fields.get("format") if isinstance(fields, dict) else None
     if isinstance(number, int) and number > FORMAT:
         raise BadInput(
-            f"The bundle {folder} has format {number}, and this truebox reads up to format {FORMAT}.", "Upgrade truebox."
+            f"The bundle {folder} has format {number}, and this truebox reads up to format {FORMAT}.",
+            "Upgrade truebox.",
         )
     try:
         return Manifest.model_validate(fields)

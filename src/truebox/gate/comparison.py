@@ -99,7 +99,8 @@ class Comparison:
         return [
             image
             for image in self.images
-            if lost(image.reference, image.candidate, self.cuts[0]) or lost(image.candidate, image.reference, self.cuts[1])
+            if lost(image.reference, image.candidate, self.cuts[0])
+            or lost(image.candidate, image.reference, self.cuts[1])
         ]
 
     def misses(self) -> Counter[str]:

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import onnx_ir as ir
 
 from truebox.tensors import TensorSpec
+
+_INTEGER_OPERATORS = ("ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul", "QuantizeLinear")
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,10 @@ class Signature:
     metadata: dict[str, str]
     operators: Counter[str]
     opset: int
+
+    @property
+    def is_quantised(self) -> bool:
+        return any(self.operators[operator] for operator in _INTEGER_OPERATORS)
 
     def __str__(self) -> str:
         return "\n".join([*(f"input  {s}" for s in self.inputs), *(f"output {s}" for s in self.outputs)])
@@ -36,3 +44,12 @@ def spec_of(value: ir.Value) -> TensorSpec:
     """Some exporters write a free axis as 0 or -1."""
     axes = tuple(axis if isinstance(axis, int) and axis > 0 else None for axis in value.shape or ())
     return TensorSpec(value.name or "", value.dtype.numpy().name if value.dtype else "unknown", axes)
+
+
+def outline(inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> ir.Model:
+    """A graph with this signature and no nodes, which stands for a compiled model while it is recognised."""
+
+    def values(specs: Sequence[TensorSpec]) -> list[ir.Value]:
+        return [ir.val(spec.name, ir.DataType.from_numpy(np.dtype(spec.dtype)), spec.shape) for spec in specs]
+
+    return ir.Model(ir.Graph(values(inputs), values(outputs), nodes=[], opset_imports={"": 17}), ir_version=8)

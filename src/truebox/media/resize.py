@@ -41,7 +41,9 @@ def _smoothed_linear(pixels: Array, width: int, height: int) -> Array:
     Shrinking by s, Pillow averages under a triangle whose variance is s**2 / 6. Linear interpolation brings
     1 / 6 of that, and a blur beforehand brings the rest.
     """
-    kernels = [_blur((old / new) ** 2 / 6 - 1 / 6) for old, new in ((pixels.shape[1], width), (pixels.shape[0], height))]
+    kernels = [
+        _blur((old / new) ** 2 / 6 - 1 / 6) for old, new in ((pixels.shape[1], width), (pixels.shape[0], height))
+    ]
     blurred = cv2.sepFilter2D(pixels, -1, kernels[0], kernels[1], borderType=cv2.BORDER_REPLICATE)
     return cv2.resize(blurred, (width, height), interpolation=cv2.INTER_LINEAR)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from truebox.media.sources import Item
 from truebox.pipeline.pipeline import Pipeline
 from truebox.plan import Plan
 from truebox.recipe import Recipe
@@ -38,10 +39,11 @@ class Compiled:
 
 @dataclass(frozen=True)
 class Planned:
-    """An ONNX file and a way to run it."""
+    """An ONNX file and a way to run it. `calibration` holds the images that its rewrites may learn from."""
 
     path: Path
     plan: Plan
+    calibration: tuple[Item, ...] = ()
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -27,7 +27,9 @@ def cgroup_quota(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/
             folders.update(base / part for part in (path, *path.parents))
     limits = []
     for folder in folders:
-        words = _text(folder / "cpu.max") or f"{_text(folder / 'cpu.cfs_quota_us')} {_text(folder / 'cpu.cfs_period_us')}"
+        words = (
+            _text(folder / "cpu.max") or f"{_text(folder / 'cpu.cfs_quota_us')} {_text(folder / 'cpu.cfs_period_us')}"
+        )
         numbers = [int(word) for word in words.split() if word.isdigit()]
         if len(numbers) == 2 and numbers[1]:
             limits.append(numbers[0] / numbers[1])
@@ -39,7 +41,9 @@ def processor() -> str:
     """The processor's name, with the instruction sets that change a model's arithmetic."""
     facts = dict(
         (key.strip(), value.strip())
-        for key, _, value in (line.partition(":") for line in _text(Path("/proc/cpuinfo")).split("\n\n")[0].splitlines())
+        for key, _, value in (
+            line.partition(":") for line in _text(Path("/proc/cpuinfo")).split("\n\n")[0].splitlines()
+        )
     )
     name = facts.get("model name") or platform.processor() or platform.machine()
     flags = (facts.get("flags") or facts.get("Features", "")).split()

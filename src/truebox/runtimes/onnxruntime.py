@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 _PRECISION_KEY = "truebox.precision"
 _DTYPES = {"float": "float32", "double": "float64"}
-_INTEGER_OPERATORS = {"ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul", "QuantizeLinear"}
 
 
 class OnnxRuntime(Runtime):
@@ -30,10 +29,10 @@ class OnnxRuntime(Runtime):
 
     def compile(self, model: ir.Model, plan: Plan, folder: Path) -> Path:
         from truebox.graph.files import save_graph
+        from truebox.graph.signature import signature_of
 
         # A session does not say how it computes. This provider computes an fp16 graph in fp32.
-        quantised = any(node.op_type in _INTEGER_OPERATORS for node in model.graph.all_nodes())
-        model.metadata_props[_PRECISION_KEY] = "int8" if quantised else "fp32"
+        model.metadata_props[_PRECISION_KEY] = "int8" if signature_of(model).is_quantised else "fp32"
         save_graph(model, folder / "model.onnx")
         return folder / "model.onnx"
 

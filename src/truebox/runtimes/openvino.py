@@ -151,5 +151,7 @@ def _spec(port: Any, default_name: str) -> TensorSpec:
 
 def _gist(error: Exception) -> str:
     """The lines that say something: most of a message is the chain of source files it passed through."""
-    noise = re.compile(r"Exception from |Check '.*' failed at |FrontEnd API failed|To facilitate|For additional|Summary:")
+    noise = re.compile(
+        r"Exception from |Check '.*' failed at |FrontEnd API failed|To facilitate|For additional|Summary:"
+    )
     return " ".join(line.strip() for line in str(error).splitlines() if not noise.match(line.strip())).strip()[-500:]

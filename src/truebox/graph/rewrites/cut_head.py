@@ -146,7 +146,9 @@ def _centre_and_size(boxes: Array, dense: Dense) -> Array:
     return np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]])
 
 
-def _anchored(stride: int, tensors: dict[str, Array], head: _Head, dense: Dense) -> tuple[Level, tuple[Coding, None], int]:
+def _anchored(
+    stride: int, tensors: dict[str, Array], head: _Head, dense: Dense
+) -> tuple[Level, tuple[Coding, None], int]:
     ((name, cells),) = tensors.items()
     columns = 5 + dense.classes + (0 if head.coefficients is None else head.coefficients.shape[1])
     height, width, channels = cells.shape

@@ -1,0 +1,1 @@
+"""Finding objects: the `run` job and the library's detector."""

@@ -1,0 +1,72 @@
+"""Saved results as a subject."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from truebox.detections import Detections, Result
+from truebox.errors import BadInput
+from truebox.formats.pairing import ImageInfo
+from truebox.formats.saved import SavedResults, read_results
+from truebox.media.images import picture_size
+from truebox.media.sources import Item
+from truebox.pipeline.stills import stills
+from truebox.pipeline.subject import Running, Settings
+from truebox.plan import Ran
+
+NOT_SAVED = "The saved results do not include this image."
+
+
+@dataclass(frozen=True)
+class Saved:
+    """`names` is the other side's class table. `size` is that of the frame that the boxes are in, if not the image's
+    own, and `conf` the score at which they were cut.
+    """
+
+    path: Path
+    names: tuple[str, ...] = ()
+    size: tuple[int, int] | None = None
+    conf: float | None = None
+
+    def open(self) -> Replay:
+        return Replay(self)
+
+
+class Replay(Running):
+    """Pairing needs every image's name at once, so nothing is yielded until all are known. `read` is then set."""
+
+    def __init__(self, saved: Saved) -> None:
+        self._saved = saved
+        self.read: SavedResults | None = None
+
+    @property
+    def ran(self) -> Ran:
+        return Ran("saved results", detail=self.read.format if self.read else "")
+
+    def close(self) -> None:
+        pass
+
+    def stream(self, items: Iterable[Item], settings: Settings) -> Iterator[Result]:
+        saved = self._saved
+        blanks = [self.blank(item, error) for item, error in stills(items)]
+        images = [ImageInfo(r.source, r.frame, r.width, r.height) for r in blanks if r.width and r.height]
+        self.read = read_results(saved.path, images, names=saved.names, size=saved.size, conf=saved.conf)
+        found = iter(self.read.results)
+        for blank in blanks:
+            result = next(found) if blank.width else None
+            if result is None:
+                yield blank
+            else:
+                yield replace(result, detections=result.detections[~(result.detections.scores < settings.conf)])
+
+    def blank(self, item: Item, error: str | None = None) -> Result:
+        """The result for an image that was not saved."""
+        size: tuple[int | None, int | None] = (None, None)
+        try:
+            size = size if error else picture_size(item.content)
+        except BadInput as unreadable:
+            error = unreadable.message
+        nothing = Detections.empty(self._saved.names)
+        return Result(item.source, item.frame, *size, nothing, error or NOT_SAVED, item.timestamp)

@@ -1,0 +1,166 @@
+"""From a model file to a subject with a recipe. This runs graphs, so commands call it in a worker."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from truebox.errors import BadInput
+from truebox.families.classes import class_count
+from truebox.media.sources import Item
+from truebox.pipeline.models import Compiled, Planned, compile_reference, read_graph
+from truebox.pipeline.subject import Subject
+from truebox.plan import Plan, Precision
+from truebox.recipe import Columns, Listed, Preprocessing, Recipe
+from truebox.runtimes import NATIVE_SUFFIXES, runtime
+from truebox.tensors import TensorSpec
+from truebox.trial.choice import choose
+
+if TYPE_CHECKING:
+    from truebox.families.recognise import Recognition
+    from truebox.graph.signature import Signature
+
+_NO_RECIPE = Recipe(
+    family="unknown",
+    preprocessing=Preprocessing(tensor="", size=None),
+    decoding=Listed(boxes=Columns(tensor=""), scores=Columns(tensor=""), class_ids=Columns(tensor="")),
+)
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """What the user says about the subjects, in place of what would be recognised."""
+
+    family: str | None = None
+    recipe: Path | None = None
+    labels: Path | None = None
+    results_size: tuple[int, int] | None = None
+    results_conf: float | None = None
+
+    @classmethod
+    def of(
+        cls,
+        family: str | None = None,
+        recipe: str | os.PathLike[str] | None = None,
+        labels: str | os.PathLike[str] | None = None,
+        results_size: tuple[int, int] | None = None,
+        results_conf: float | None = None,
+    ) -> Overrides:
+        if family and recipe:
+            raise BadInput("A recipe already says what the family would.", "Give --family or --recipe, not both.")
+        recipe, labels = (Path(path) if path else None for path in (recipe, labels))
+        return cls(family, recipe, labels, results_size, results_conf)
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """A subject as the user wrote it (`label`), with what was learnt on the way. Saved results have no recipe.
+
+    `precision` is the one that the user asked for, if any.
+    """
+
+    label: str
+    subject: Subject
+    recipe: Recipe | None = None
+    signature: Signature | None = None
+    notes: tuple[str, ...] = ()
+    precision: Precision | None = None
+
+    @property
+    def is_quantised(self) -> bool:
+        return self.signature is not None and self.signature.is_quantised
+
+    @property
+    def recipe_sentence(self) -> str | None:
+        return self.recipe and f"{self.recipe.family}, from {self.recipe.origin or 'a recipe file'}"
+
+
+def read_model(
+    path: Path,
+    runtime_name: str,
+    precision: Precision,
+    overrides: Overrides,
+    items: Sequence[Item],
+    like: Resolved | None,
+) -> Resolved:
+    """A graph with the signature of `like` gets its recipe: guessing a better one would hide the graph's fault."""
+    from truebox.families.recognise import Recognition, recognise
+    from truebox.graph.signature import outline, signature_of
+
+    plan = Plan(recipe=_NO_RECIPE, runtime=runtime_name, precision=precision)
+    native = path.suffix.lower() in NATIVE_SUFFIXES
+    if native:
+        engine = runtime(runtime_name).load(path, plan)
+        model = outline(engine.inputs, engine.outputs)
+    else:
+        model = read_graph(path)
+    signature = signature_of(model)
+
+    found: Recognition
+    if like and like.recipe and like.signature and (names := same_tensors(like.signature, signature)) is not None:
+        needed = like.subject.plan.rewrites if isinstance(like.subject, Planned) and not native else ()
+        found = Recognition((like.recipe.renamed(names).but(origin="the reference"),), needed)
+    elif overrides.recipe:
+        from truebox.formats.documents import read_document
+
+        found = Recognition((read_document(overrides.recipe, Recipe).but(origin=str(overrides.recipe)),))
+    else:
+        found = recognise(path, model, (lambda _: engine.stream()) if native else compile_reference, overrides.family)
+
+    recipe = found.recipes[0]
+    plan = plan.but(recipe=recipe, rewrites=found.rewrites)
+    if len(found.recipes) > 1 and native:
+        recipe = choose(engine, plan, found.recipes, items)
+    elif len(found.recipes) > 1:
+        with Planned(path, plan.but(runtime="onnxruntime", precision="fp32")).open() as reference:
+            recipe = choose(reference.engine, plan, found.recipes, items)
+    recipe = with_labels(recipe, overrides.labels)
+    notes = tuple(note for note in found.notes if not (overrides.labels and "--labels" in note))
+    plan = plan.but(recipe=recipe)
+    resolved = Resolved(str(path), Planned(path, plan), recipe, signature, notes)
+    return replace(resolved, subject=Compiled(path, plan, recipe)) if native else resolved
+
+
+def with_labels(recipe: Recipe, labels: Path | None) -> Recipe:
+    if labels is None:
+        return recipe
+    from truebox.formats.labels import read_labels
+
+    names, count = read_labels(labels), class_count(recipe)
+    if count is not None and len(names) != count:
+        raise BadInput(
+            f"{labels} has {len(names)} class names, and the model has {count} classes.",
+            "Give one name for each class, in the order of training.",
+        )
+    return recipe.but(class_names=names)
+
+
+def same_tensors(first: Signature, second: Signature) -> dict[str, str] | None:
+    """Each input's and output's name in the second graph, if the two take and give the same things.
+
+    The batch axis and the width of a type may differ. Tensors pair by name, and otherwise in order.
+    """
+    names: dict[str, str] = {}
+    for ours, theirs in ((first.inputs, second.inputs), (first.outputs, second.outputs)):
+        if len(ours) != len(theirs):
+            return None
+        free = {spec.name: spec for spec in theirs}
+        for spec in sorted(ours, key=lambda spec: spec.name not in free):
+            options = [free[spec.name]] if spec.name in free else free.values()
+            partner = next((other for other in options if _alike(spec, other)), None)
+            if partner is None:
+                return None
+            names[spec.name] = free.pop(partner.name).name
+    return names
+
+
+def _alike(a: TensorSpec, b: TensorSpec) -> bool:
+    if a.dtype.rstrip("0123456789") != b.dtype.rstrip("0123456789"):
+        return False
+    if not (a.shape and b.shape):  # undeclared
+        return True
+    axes = zip(a.shape[1:], b.shape[1:], strict=False)
+    return len(a.shape) == len(b.shape) and all(x is None or y is None or x == y for x, y in axes)

@@ -1,0 +1,75 @@
+"""The parts of the soundness rule that need more runs: batches, and the images that break detectors in the field."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from truebox import progress
+from truebox.errors import Crashed, Refused
+from truebox.gate.rules import judge
+from truebox.gate.verdict import Observed, Rules
+from truebox.media.images import read_picture
+from truebox.media.probes import probes
+from truebox.media.sources import Item
+from truebox.pipeline.isolated import Isolated
+from truebox.pipeline.subject import LOW_CONF, Settings
+
+CRASH = "input-dependent-crash"
+
+
+def deaths(running: Isolated) -> tuple[str, ...]:
+    return tuple(f"The worker process {cause}, though no image did that alone." for cause in set(running.unexplained))
+
+
+def in_batches(running: Isolated, items: Sequence[Item], alone: Observed, batch: int, rules: Rules) -> list[str]:
+    """Runs different images in each slot, with blank ones among them, and compares with the results `alone`."""
+    usable = [index for index, result in enumerate(alone.results) if not result.error]
+    order: list[int | None] = list(np.random.default_rng(batch).permutation(usable).tolist())
+    for number, start in enumerate(range(0, len(order), 4 * batch)):  # in every fourth batch, each slot in turn
+        order.insert(start + number % batch, None)
+    if not usable:
+        return []
+    shape = (alone.results[usable[0]].height or 1, alone.results[usable[0]].width or 1, 3)
+    blank = Item("a blank image", "blank", np.full(shape, 128, np.uint8))
+    settings = Settings(conf=LOW_CONF, strict=True)
+    (nothing,) = running.stream([blank], settings)
+    try:
+        stream = running.stream([blank if i is None else items[i] for i in order], replace(settings, batch=batch))
+        results = list(progress.track(stream, f"Running batches of {batch}", len(order)))
+    except (Refused, Crashed) as error:
+        return [f"At batch {batch}: {error}"]
+    in_slots = [replace(result, via=(f"slot {place % batch}",)) for place, result in enumerate(results)]
+    expected = replace(alone, results=[nothing if i is None else alone.results[i] for i in order])
+    verdict = judge(expected, Observed(in_slots, alone.ran, unsound=deaths(running)), rules)
+    reasons = list(verdict.reasons) if verdict.verdict == "fail" else []
+    limit = max(rules.conf, nothing.detections.scores.max(initial=0) + 0.1)
+    if any(i is None and (result.detections.scores > limit).any() for i, result in zip(order, results, strict=True)):
+        reasons.append("A blank image gets detections that it does not get alone.")
+    return [f"At batch {batch}, against the same images run alone: {reasons[0]}", *reasons[1:]] if reasons else []
+
+
+def on_probes(running: Isolated, items: Sequence[Item], reference: Observed) -> list[str]:
+    failed = []
+    try:
+        for result in running.stream(probe_items(items, reference), Settings(conf=LOW_CONF, strict=True)):
+            if result.error:
+                failed.append(result)
+    except Crashed as error:
+        return [f"The candidate fails on the probe images ({CRASH}): {error.message}"]
+    if not failed:
+        return list(deaths(running))
+    names = ", ".join(result.source for result in failed)
+    return [f"The candidate fails on probe images ({CRASH}): {names}. {failed[0].error}"]
+
+
+def probe_items(items: Sequence[Item], reference: Observed) -> Iterator[Item]:
+    """The probes, with objects cut from the reference's most confident detection."""
+    best = [result.detections.scores.max(initial=0) for result in reference.results]
+    pixels = box = None
+    if best and best[index := int(np.argmax(best))] > 0:
+        found = reference.results[index].detections
+        pixels, box = read_picture(items[index].content).pixels, found.boxes[found.scores.argmax()]
+    return (Item(name, name, image) for name, image in probes(pixels, box).items())

@@ -1,0 +1,91 @@
+"""From the way a user writes a subject to the subject."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import cast, get_args
+
+from truebox.bundle.manifest import is_bundle, read_bundle
+from truebox.errors import BadInput
+from truebox.media.sources import Item
+from truebox.pipeline.worker import Worker
+from truebox.plan import Precision, Ran
+from truebox.runtimes import NATIVE_SUFFIXES, check_name
+from truebox.trial.canaries import Bundled
+from truebox.trial.reading import Overrides, Resolved, read_model, with_labels
+
+_OTHER_FORMATS = {
+    **dict.fromkeys((".pt", ".pth", ".ckpt", ".safetensors", ".pdparams", ".pdmodel", ".pdiparams"), "a checkpoint"),
+    **dict.fromkeys((".engine", ".plan", ".trt"), "a TensorRT engine"),
+    ".om": "an Ascend model",
+}
+
+
+def resolve(
+    written: str | os.PathLike[str],
+    overrides: Overrides,
+    items: Sequence[Item],
+    worker: Worker | None,
+    like: Resolved | None = None,
+) -> Resolved:
+    """`items` are images on which recipes can be tried. `like` is the reference, for a candidate."""
+    label = os.fspath(written)
+    path, runtime_name, precision = parse(label)
+    if is_bundle(path):
+        if runtime_name:
+            raise BadInput("A bundle runs as it was built.", f"Leave out @{runtime_name}, or build another.")
+        bundle = read_bundle(path.absolute())
+        recipe = with_labels(bundle.compiled.recipe, overrides.labels)
+        subject = Bundled(replace(bundle, compiled=replace(bundle.compiled, recipe=recipe)))
+        return Resolved(label, subject, recipe, precision=bundle.compiled.plan.precision)
+    suffix = path.suffix.lower()
+    if suffix != ".onnx" and suffix not in NATIVE_SUFFIXES and not runtime_name:
+        from truebox.formats.saved import is_saved_results
+        from truebox.pipeline.saved import Saved
+
+        if is_saved_results(path):
+            names = like.subject.names if like else ()
+            if overrides.labels and not names:
+                from truebox.formats.labels import read_labels
+
+                names = read_labels(overrides.labels)
+            return Resolved(label, Saved(path, names, overrides.results_size, overrides.results_conf))
+    if not path.exists():
+        raise BadInput(f"There is nothing at {path}.", "Check the path.")
+    if path.is_dir():
+        raise BadInput(f"The folder {path} is neither a bundle nor saved results.", "Give the model's own file.")
+    if suffix in _OTHER_FORMATS:
+        raise BadInput(f"{path} is {_OTHER_FORMATS[suffix]}, which truebox does not read.", "Give the model as ONNX.")
+    owner = NATIVE_SUFFIXES.get(suffix)
+    if owner and runtime_name not in (None, owner):
+        raise BadInput(f"{path} runs only on {owner}.", f"Write {path}@{owner}.")
+    default: Precision = "fp16" if runtime_name == "simulated" else "fp32"
+    arguments = (path, runtime_name or owner or "onnxruntime", precision or default, overrides, items, like)
+    resolved = worker.call(read_model, *arguments) if worker else read_model(*arguments)
+    return replace(resolved, label=label, precision=precision)
+
+
+def parse(written: str) -> tuple[Path, str | None, Precision | None]:
+    """`model.onnx@runtime:precision`, of which the later parts may be left out. A path may hold an @ itself."""
+    path, at, how = written.rpartition("@")
+    if not at or Path(written).exists() or not Path(path).suffix:
+        return Path(written), None, None
+    runtime_name, _, precision = how.partition(":")
+    check_name(runtime_name)
+    return Path(path), runtime_name, as_precision(precision) if precision else None
+
+
+def as_precision(name: str) -> Precision:
+    if name not in get_args(Precision):
+        raise BadInput(f"There is no precision called {name!r}.", f"Use one of: {', '.join(get_args(Precision))}.")
+    return cast(Precision, name)
+
+
+def surprises(resolved: Resolved, ran: Ran) -> tuple[str, ...]:
+    """Says so when what ran is not what was asked for."""
+    if resolved.precision in (None, ran.precision):
+        return ()
+    return (f"{resolved.label} was asked to run in {resolved.precision}, and its layers ran in {ran.precision}.",)
