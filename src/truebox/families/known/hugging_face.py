@@ -82,7 +82,9 @@ def queries_of(clues: Clues) -> Queries | None:
     boxes, logits = sorted(pair, key=lambda output: (output.shape[2] != 4, not are_probabilities(output.values)))
     if boxes.shape != (*logits.shape[:2], 4) or are_pixels(boxes.values):
         return None
-    if are_probabilities(logits.values) and logits.name not in ("logits", "pred_logits", "labels"):
+    # With four classes, scores beside pixel boxes have the shapes of unit boxes beside logits.
+    unlike_logits = are_probabilities(logits.values) or are_pixels(logits.values.clip(min=0))
+    if unlike_logits and logits.name not in ("logits", "pred_logits", "labels"):
         return None
     return Queries(boxes, logits, next((o for o in clues.ranked(4) if o.shape[:2] == boxes.shape[:2]), None))
 

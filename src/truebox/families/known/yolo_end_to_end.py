@@ -7,6 +7,8 @@ from truebox.families.known.common import YOLO, classes_inside, mask_width, mixe
 from truebox.families.unknown import not_a_detector
 from truebox.recipe import Listed, Recipe
 
+_MOST_KEPT = 1000
+
 
 def propose(clues: Clues) -> list[Recipe]:
     prototypes = prototypes_of(clues)
@@ -23,7 +25,7 @@ def propose(clues: Clues) -> list[Recipe]:
     if rows.rank != 3 or rows.shape[2] < 6 + mask_width(prototypes):
         return []
     every_cell = any(clues.strides_for(length, anchors) for length in rows.shape[1:] for anchors in (1, 3))
-    if every_cell and not (clues.asked or clues.has("TopK", "NonMaxSuppression")):
+    if (every_cell or rows.shape[1] > _MOST_KEPT) and not (clues.asked or clues.has("TopK", "NonMaxSuppression")):
         return []
     if not (are_probabilities(values[..., 4]) and are_whole(values[..., 5])):
         return []

@@ -49,9 +49,9 @@ def _cells(tensor: Array, columns: Columns, anchors: int, height: int, width: in
     """One image's feature map as a view of [anchors, cells, columns], whichever way it is laid out."""
     cells = height * width
     if columns.channels_first:
-        if tensor.shape[-2:] == (height, width) or tensor.shape[1:] == (cells,):
-            if tensor.size % (anchors * cells) == 0:
-                return tensor.reshape(anchors, -1, cells).transpose(0, 2, 1)
+        is_map = tensor.shape[-2:] == (height, width) or tensor.shape[1:] == (cells,)
+        if is_map and tensor.size % (anchors * cells) == 0:
+            return tensor.reshape(anchors, -1, cells).transpose(0, 2, 1)
     elif tensor.shape[:-1] in ((anchors, height, width), (anchors, cells), (anchors * cells,)):
         return tensor.reshape(anchors, cells, -1)
     elif tensor.shape[:-1] in ((height, width), (cells,)) and tensor.shape[-1] % anchors == 0:

@@ -86,11 +86,10 @@ def _hopeful_rows(scores: Array, floor: float) -> Array:
     if scores.strides[-1] == scores.itemsize:
         rows = np.zeros(math.prod(scores.shape[:-1]), bool)
         rows[np.flatnonzero(_not_below(scores, floor)) // scores.shape[-1]] = True
-    elif scores.dtype == np.float16:
-        rows = _not_below(scores, floor).any(-1)
-    else:
-        rows = _not_below(scores.max(-1), floor)
-    return np.flatnonzero(rows)
+        return np.flatnonzero(rows)
+    if scores.dtype == np.float16:
+        return np.flatnonzero(_not_below(scores, floor).any(-1))
+    return np.flatnonzero(_not_below(scores.max(-1), floor))
 
 
 def _not_below(values: Array, floor: float) -> Array:

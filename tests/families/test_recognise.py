@@ -1,0 +1,197 @@
+import pickle
+
+import numpy as np
+import onnx_ir as ir
+import pytest
+import yaml
+
+from tests.families.forms import CENTRED, FORMS, FULL_MASKS, PADDLE_SIDES, SMALL, Maker, paddle_rows
+from tests.families.graphs import compile_graph, detector, graph, recognised
+from truebox import coco
+from truebox.errors import BadInput, Declined, Refused
+from truebox.families.classes import class_count
+from truebox.families.recognise import Recognition, UnknownGraph
+from truebox.graph.files import graph_bytes
+from truebox.graph.rewrites import cut_efficient_nms, cut_full_masks
+from truebox.recipe import Nms, Recipe
+
+
+def made(name, **metadata):
+    model = FORMS[name][1](Maker(classes=metadata.pop("classes", 3)))
+    model.metadata_props.update(metadata)
+    return model
+
+
+def test_yolox_offers_both_generations():
+    current, legacy = (recipe.preprocessing for recipe in recognised(made("yolox raw")).recipes)
+    assert (current.channels, current.divisor, current.geometry) == ("bgr", 1, "letterbox-top-left")
+    assert (legacy.channels, legacy.divisor, legacy.mean) == ("rgb", 255, (0.485, 0.456, 0.406))
+
+
+def test_raw_heads_offer_anchor_sets_and_warn():
+    recognition = recognised(made("yolov5_heads 5d"))
+    assert [recipe.decoding.levels[0].anchors[0] for recipe in recognition.recipes] == [(10, 13), (12, 16)]
+    assert any("anchors are not in the graph" in note for note in recognition.notes)
+
+
+def test_a_one_class_yolo_whose_class_score_is_exactly_one_is_not_corner_rows():
+    m = Maker(classes=1)
+    table = m.rows(3 * m.cells(), [*CENTRED, 0.9, 1], (*SMALL, 0, 1))
+    assert recognised(m.graph({"output": table})).recipes[0].family == "yolov5"
+
+
+def test_a_free_size_is_believed_only_after_running():
+    model = graph(
+        {"output": np.zeros((1, 3549, 7), np.float32)},
+        ["b", 3, "h", "w"],
+        nodes="to = Constant<value_ints=[1,3,416,416]>() fixed = Reshape(images, to)",
+    )
+    recognition = recognised(model)
+    assert recognition.recipes[0].preprocessing.size == (416, 416)
+    assert "runs only at 416x416" in recognition.notes[0]
+    assert "batch 2" in recognition.notes[1]
+
+
+def test_a_graph_that_runs_at_no_usual_size_asks_for_one():
+    nodes = "to = Constant<value_ints=[1,3,50,70]>() output = Reshape(images, to)"
+    with pytest.raises(Refused, match="--recipe"):
+        recognised(graph({"output": None}, [1, 3, "h", "w"], nodes=nodes))
+
+
+def test_a_graph_that_takes_bytes_is_not_normalised():
+    model = graph({"output": np.zeros((1, 84, 7), np.float32)}, [1, 64, 64, 3], dtype="uint8")
+    recipes = recognised(model).recipes
+    assert {(r.preprocessing.layout, r.preprocessing.divisor, r.preprocessing.mean) for r in recipes} == {
+        ("nhwc", 1, (0, 0, 0))
+    }
+
+
+@pytest.mark.parametrize("names", ["{0: 'a', 1: 'b', 2: 'c'}", "['a', 'b', 'c']", '{"2": "c", "0": "a", "1": "b"}'])
+def test_names_come_from_metadata(names):
+    recognition = recognised(made("yolov8", names=names))
+    assert (recognition.recipes[0].class_names, recognition.notes) == (("a", "b", "c"), ())
+
+
+@pytest.mark.parametrize("names", ["['a']", "print('x')", "{99999999: 'a'}", "{-1: 'a'}", "[" * 5000, "{[]: 1}", "\0"])
+def test_unusable_names_are_ignored_with_a_note(names):
+    recognition = recognised(made("yolov8", names=names))
+    assert recognition.recipes[0].class_names == ()
+    assert "Ignored the class names" in recognition.notes[0]
+
+
+def test_coco_names_are_assumed_with_a_note():
+    eighty, sparse = recognised(made("yolov8", classes=80)), recognised(made("rfdetr", classes=91))
+    assert eighty.recipes[0].class_names == coco.NAMES
+    names = sparse.recipes[0].class_names
+    assert (names[0], names[1], names[12], names[13], names[90]) == ("", "person", "", "stop sign", "toothbrush")
+    assert all("assumed" in recognition.notes[0] for recognition in (eighty, sparse))
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "f = Flatten(all) k = Constant<value_ints=[5]>() v, i = TopK(f, k) n = Constant<value_int=7>() c = Mod(i, n)",
+        "c = ArgMax<axis=2>(all)",
+        "t = Transpose<perm=[0,2,1]>(all) i = NonMaxSuppression(corners, t)",
+    ],
+)
+def test_the_class_count_is_read_from_where_classes_are_chosen(nodes):
+    constants = {"all": np.zeros((1, 20, 7), np.float32), "corners": np.zeros((1, 20, 4), np.float32)}
+    model = Maker().graph({"out": np.zeros((1, 100, 6))}, nodes=nodes, constants=constants)
+    assert class_count(recognised(model).recipes[0]) == 7
+
+
+def test_a_stored_recipe_settles_it_unless_it_is_for_another_graph():
+    stored = recognised(made("yolox raw")).recipes[1].but(class_names=("a", "b", "c"))
+    metadata = {"truebox.recipe": stored.model_dump_json()}
+    (recipe,) = recognised(made("yolox raw", **metadata)).recipes
+    assert recipe.but(origin="") == stored.but(origin="")
+    other = recognised(made("yolov8", **metadata))
+    assert other.recipes[0].family == "yolov8"
+    assert "Ignored the recipe" in other.notes[0]
+    with pytest.raises(BadInput, match=r"truebox\.recipe"):
+        recognised(made("yolox raw", **{"truebox.recipe": "{"}))
+
+
+def test_family_names():
+    assert recognised(made("rtdetr"), "D-FINE").recipes[0].family == "rtdetr"
+    with pytest.raises(BadInput, match=r"no family called 'yolov99'.*yolox"):
+        recognised(made("rtdetr"), "yolov99")
+    with pytest.raises(BadInput, match=r"(?s)not a yolox graph.*looks like rtdetr"):
+        recognised(made("rtdetr"), "yolox")
+
+
+def other_tasks():
+    m = Maker()
+    keypoints = {"b": np.zeros((0, 4)), "l": np.zeros(0, np.int64), "s": np.zeros(0), "k": np.zeros((0, 17, 3))}
+    return [
+        ("classifier", m.graph({"logits": np.zeros((1, 1000))})),
+        ("classifier", m.graph({"logits": np.zeros((1, 7, 1, 1))})),
+        ("classifier", m.graph({"logits": np.linspace(-1, 1, 7)[None]})),
+        ("classifier", m.graph({"logits": np.full((1, 7), 1 / 7)})),
+        ("pose", made("yolov8", task="pose")),
+        ("rotated", made("yolov8", task="obb")),
+        ("pose", m.graph({"o": m.rows(m.cells(), [*CENTRED, 0.9, *[40, 40, 0.5] * 17], SMALL).transpose(0, 2, 1)})),
+        ("rotated", m.graph({"o": m.rows(m.cells(), [*CENTRED, 0.9, -0.4], SMALL).transpose(0, 2, 1)})),
+        ("rotated", m.graph({"o": m.rows(300, [*CENTRED, 0.9, 1, 0.4])}, marks=["TopK"])),
+        ("pose", m.graph(keypoints, chw=True)),
+    ]
+
+
+@pytest.mark.parametrize(("word", "model"), other_tasks())
+def test_other_tasks_are_refused_by_name(word, model):
+    with pytest.raises(BadInput, match=f"{word}.*not an object detector"):
+        recognised(model)
+
+
+def test_an_unknown_graph_gets_its_signature_and_a_recipe_that_runs():
+    m = Maker()
+    model = m.graph({"odd: name": m.rows(77, [*CENTRED, *m.scores()], SMALL)})
+    with pytest.raises(UnknownGraph) as caught:
+        recognised(model)
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert "output odd: name float32 [1,77,7]" in error.message
+    recipe = Recipe.model_validate(yaml.safe_load(error.hint))
+    recognition = Recognition((recipe,))
+    assert detector(model, recognition)(np.zeros((128, 192, 3), np.uint8)).boxes.tolist() == [[28, 22, 60, 50]]
+
+
+def test_a_graph_with_no_image_input_is_unknown():
+    with pytest.raises(UnknownGraph) as caught:
+        recognised(graph({"y": np.zeros((), np.float32)}, [1, 16], image="tokens"))
+    assert Recipe.model_validate(yaml.safe_load(caught.value.hint)).preprocessing.tensor == "tokens"
+
+
+def test_the_plugins_settings_move_to_the_host():
+    model = made("efficient_nms centres")
+    next(node for node in model.graph if node.domain == "TRT").attributes.add(ir.AttrInt64s("background_class", [0]))
+    recognition = recognised(model)
+    assert [step.name for step in recognition.rewrites] == ["cut-efficient-nms"]
+    assert recognition.recipes[0].nms == Nms(iou=0.65, max_detections=99)
+    assert recognition.recipes[0].class_map == (-1, 1, 2)
+
+
+def test_mask_rtdetr_is_cut_before_its_full_size_masks():
+    model = made("paddle_detr seg")
+    assert [step.name for step in recognised(model).rewrites] == ["cut-full-masks"]
+    cut_full_masks.cut(model)
+    sides = {"im_shape": np.array([[128, 192]], np.float32), "scale_factor": np.array([[0.1, 0.1]], np.float32)}
+    outputs = compile_graph(model)({"image": np.zeros((1, 3, 128, 192), np.float32), **sides})
+    assert outputs["small"].shape == (1, 100, 32, 48)
+    assert not any(node.op_type == "Resize" for node in model.graph)
+
+
+def test_masks_that_scores_depend_on_are_not_cut():
+    model = paddle_rows(Maker(), PADDLE_SIDES, masks=FULL_MASKS + " mean = ReduceMean(likely)")
+    model.graph.outputs.append(model.graph[-1].outputs[0])
+    with pytest.raises(Declined, match="Other outputs"):
+        cut_full_masks.cut(model)
+
+
+@pytest.mark.parametrize("rewrite", [cut_efficient_nms, cut_full_masks])
+def test_a_cut_that_does_not_apply_leaves_the_graph_alone(rewrite):
+    model = made("yolov8 seg")
+    before = graph_bytes(model)
+    with pytest.raises(Declined):
+        rewrite.cut(model)
+    assert graph_bytes(model) == before
