@@ -1,0 +1,1 @@
+"""Why a candidate fails the gate, found by experiment, and its repair."""
