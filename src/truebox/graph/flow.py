@@ -29,6 +29,15 @@ def is_setting(node: ir.Node, index: int) -> bool:
     return index >= _FIRST_SETTING.get(node.op_type, len(node.inputs))
 
 
+def rescales_integers(node: ir.Node) -> bool:
+    """Whether a node is part of a dynamically quantised layer, whose sums are far beyond fp16 until rescaled."""
+    if edit.is_op(node, "Cast"):
+        return edit.made_by(node.inputs[0], "ConvInteger", "MatMulInteger") is not None
+    if edit.is_op(node, "Mul"):
+        return any(source.op_type != "Mul" and rescales_integers(source) for source in node.predecessors())
+    return edit.is_op(node, "DynamicQuantizeLinear")
+
+
 def downstream(values: Iterable[ir.Value], through: Callable[[ir.Node], bool] = lambda _: True) -> set[ir.Value]:
     """These values, and all that is computed from their contents. Reading only a shape does not count."""
     found, waiting = set(), list(values)
@@ -59,5 +68,5 @@ def data_values(model: ir.Model) -> set[ir.Value]:
         if edit.is_op(node, "If", "Loop", "Scan"):
             sources += node.outputs
     for graph in model.graph.subgraphs():
-        sources += graph.inputs
+        sources.extend(graph.inputs)
     return downstream(sources)

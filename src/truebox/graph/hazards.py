@@ -83,8 +83,8 @@ def _survey(model: ir.Model) -> Iterator[tuple[str, list[ir.Node], str]]:
     )
     yield (
         "baked-batch",
-        _baked_reshapes(model),
-        "The batch axis is declared free, but a Reshape fixes it, so a batch fails or mixes its images. "
+        _baking_the_batch(model),
+        "The batch axis is declared free, but a Reshape or Resize fixes it, so a batch fails or mixes its images. "
         "Apply `free-batch`.",
     )
     yield (
@@ -113,15 +113,17 @@ def _quantising_mixtures(model: ir.Model) -> list[ir.Node]:
     return found
 
 
-def _baked_reshapes(model: ir.Model) -> list[ir.Node]:
+def _baking_the_batch(model: ir.Model) -> list[ir.Node]:
     images = [value for value in model.graph.inputs if len(spec_of(value).shape) == 4]
     if not images or spec_of(images[0]).shape[0] is not None:
         return []
     data = flow.data_values(model)
     found = []
     for node in model.graph:
-        if edit.is_op(node, "Reshape") and (source := edit.operands(node)[0]) in data:
-            target = edit.constant(node.inputs[1])
+        if edit.is_op(node, "Reshape", "Resize") and (source := edit.operands(node)[0]) in data:
+            if "axes" in node.attributes:
+                continue
+            target = edit.constant(edit.operand(node, 1 if node.op_type == "Reshape" else 3))
             if target is None or not target.size or not source.shape or spec_of(source).shape[0] is not None:
                 continue
             # A fixed first axis is no fault where the batch has moved to another, as in attention.

@@ -31,7 +31,8 @@ def split_norms(model: ir.Model) -> list[SplitNorm]:
 
 def _ending_at(last: ir.Node) -> SplitNorm | None:
     if edit.is_op(last, "Div"):
-        return _match(last, *edit.operands(last)[:2], power=0.5)
+        a, b = edit.operands(last)
+        return _match(last, a, b, 0.5)
     if edit.is_op(last, "Mul"):
         a, b = edit.operands(last)
         return _match(last, a, b, -0.5) or _match(last, b, a, -0.5)

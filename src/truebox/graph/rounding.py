@@ -6,7 +6,7 @@ up again inside an fp32 graph. That models how tensors are stored, not a device'
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Literal
 
 import numpy as np
@@ -14,8 +14,10 @@ import onnx_ir as ir
 
 from truebox.errors import BadInput
 from truebox.graph import edit, flow
+from truebox.graph.rewrites.opset import converted
 from truebox.graph.rewrites.to_float import HALF, widen
 
+_BF16_OPSET = 13
 _TYPES = {"fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}
 
 
@@ -23,18 +25,22 @@ def round_like(model: ir.Model, precision: Literal["fp16", "bf16"], keep: Collec
     """An fp32 copy in which data and weights are rounded, and each tensor's name carries its rounded value.
 
     Nodes named in `keep` hand over to each other, and to the graph's outputs, unrounded. A graph that has
-    half-precision types already is rounded where they are, and nowhere else.
+    half-precision types already is rounded where they are, and nowhere else. Inputs and outputs keep
+    their types, so that the copy is fed as the original is.
     """
     if precision not in _TYPES:
         raise BadInput(f"{precision} cannot be simulated.", f"Use {' or '.join(_TYPES)}.")
     kept_names = {node.name for node in edit.nodes_named(model, keep)}
-    model = edit.copy_of(model)
+    too_old = precision == "bf16" and edit.opset_of(model) < _BF16_OPSET
+    model = converted(model, _BF16_OPSET) if too_old else edit.copy_of(model)
     edit.infer_shapes(model)
     data = flow.data_values(model)
     values = list(edit.values_of(model.graph))
     typed = any(value.dtype in HALF for value in data)
     chosen = [value for value in values if value.dtype in (HALF if typed else (*HALF, ir.DataType.FLOAT))]
     low = {node for node in model.graph.all_nodes() if node.name not in kept_names and node.outputs[0] in data}
+    low -= {node for node in low if flow.rescales_integers(node)}
+    declared = {value.name: value.dtype for value in (*model.graph.inputs, *model.graph.outputs)}
     widen(model)
     for value in chosen:
         uses = [use for use in value.uses() if use.node in low and not flow.is_setting(*use)]
@@ -42,11 +48,22 @@ def round_like(model: ir.Model, precision: Literal["fp16", "bf16"], keep: Collec
             _round(value, list(value.uses()), _TYPES[precision], everywhere=True)
         elif uses:
             _round(value, uses, _TYPES[precision], everywhere=False)
+    _restore_signature(model.graph, declared)
     edit.tidy(model)
     return model
 
 
-def _round(value: ir.Value, uses: list[ir.Usage], dtype: ir.DataType, everywhere: bool) -> None:
+def _restore_signature(graph: ir.Graph, declared: dict[str | None, ir.DataType | None]) -> None:
+    for value in (*graph.inputs, *graph.outputs):
+        dtype = declared[value.name]
+        if dtype is None or dtype not in HALF:
+            continue
+        cast = edit.insert(graph, "Cast", [value], to=ir.DataType.FLOAT if value.is_graph_input() else dtype)
+        value.type = ir.TensorType(dtype)
+        edit.replace(value, cast, readers=value.is_graph_input())
+
+
+def _round(value: ir.Value, uses: Sequence[tuple[ir.Node, int]], dtype: ir.DataType, everywhere: bool) -> None:
     graph = value.graph
     assert graph is not None
     if (weight := edit.constant(value)) is not None:

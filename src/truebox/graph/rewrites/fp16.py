@@ -17,7 +17,7 @@ from truebox.graph.rewrites.to_float import HALF
 _F16, _F32 = ir.DataType.FLOAT16, ir.DataType.FLOAT
 _STAY = {
     *("TopK", "NonMaxSuppression", "RoiAlign", "Range", "CumSum", "If", "Loop", "Scan"),
-    *("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"),
+    *("QuantizeLinear", "DequantizeLinear"),
 }
 
 
@@ -71,6 +71,8 @@ def _can_be_fp16(node: ir.Node, opset: int) -> bool:
         or _F32 not in types
         or not onnx.defs.has(node.op_type, opset)
     ):
+        return False
+    if flow.rescales_integers(node):
         return False
     if node.op_type == "LayerNormalization" and len(node.outputs) > 1:
         return False  # its statistics have a type of their own

@@ -58,15 +58,18 @@ def free_batch(draft: Draft) -> str:
 def _singles(draft: Draft, size: Size) -> tuple[int, list[Tensors]]:
     """The batch size that the original runs at, whatever it declares, and its outputs for three images."""
     infer, declared = draft.compile(draft.model), tracing.declared_batch(draft)
-    refusals = []
+    reasons = []
     for batch in (declared,) if declared else _USUAL_BATCHES:
         try:
             runs = [infer(tracing.noise(draft.model, draft.recipe.preprocessing, size, [i] * batch)) for i in range(3)]
         except Refused as refusal:
-            refusals.append(refusal.message)
-        else:
-            return batch, [{k: np.array_split(np.atleast_1d(v), batch)[0].copy() for k, v in r.items()} for r in runs]
-    raise Declined(f"The graph does not run as it is: {refusals[0]}", "Check the model and its recipe.")
+            reasons.append(f"The graph does not run as it is: {refusal.message}")
+            continue
+        odd = next((name for name, array in runs[0].items() if not array.ndim or len(array) % batch), None)
+        if odd is None and (declared or any(len(array) == batch for array in runs[0].values())):
+            return batch, [{k: np.array_split(v, batch)[0].copy() for k, v in run.items()} for run in runs]
+        reasons.append(f"The output {odd or next(iter(runs[0]))!r} does not begin with the batch axis.")
+    raise Declined(reasons[0], EXPORT_AGAIN)
 
 
 def _fault(draft: Draft, size: Size, singles: list[Tensors]) -> str | None:

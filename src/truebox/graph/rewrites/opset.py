@@ -47,8 +47,10 @@ def converted(model: ir.Model, version: int) -> ir.Model:
         try:
             result = ir.from_proto(onnx.version_converter.convert_version(ir.to_proto(model), version))
         except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
-            reason = str(error).rpartition("failed: ")[2]
-            raise Declined(f"ONNX cannot convert the graph from opset {source} to {version}: {reason}", _HINT) from None
+            reason = str(error).rpartition("failed: ")[2].strip().rstrip(".")
+            raise Declined(
+                f"ONNX cannot convert the graph from opset {source} to {version}: {reason}.", _HINT
+            ) from None
         model.graph = result.graph
         model.opset_imports.pop(_ASIDE, None)
         for node in model.graph.all_nodes():

@@ -37,6 +37,8 @@ def resize(draft: Draft, height: int, width: int) -> str:
     if "imgsz" in resized.model.metadata_props:
         resized.model.metadata_props["imgsz"] = str(list(new))
     draft.model, draft.recipe = resized.model, resized.recipe
+    if new == old:
+        return f"The input size is {height}x{width} already."
     return f"Changed the input size from {old[0]}x{old[1]} to {height}x{width}."
 
 
@@ -61,14 +63,19 @@ def _retraced(draft: Draft, old: Size, new: Size, batch: int) -> ir.Model:
             f"{new[0]}x{new[1]} is not a multiple of the graph's largest stride, {strides[-1]}.",
             f"Use {' or '.join(dict.fromkeys(nearest))}.",
         )
+    if math.prod(old) == math.prod(new):
+        # Flattened maps would keep their length, which hides the grids that must change. Go by way of another size.
+        double = (2 * old[0], 2 * old[1])
+        return _retraced(replace(draft, model=_retraced(draft, old, double, batch)), double, new, batch)
     maps = [grids.FeatureMap((old[0] // s, old[1] // s), (new[0] // s, new[1] // s)) for s in strides]
     change = _Change(before, maps)
     tracing.declare_inputs(model, tracing.noise(model, draft.recipe.preprocessing, new, [0] * batch))
     for node in tracing.retrace(model, before):
-        if not node.domain and node.outputs[0] in before:
+        if not node.domain and all(before.get(node.outputs[0], (0,))):
             change.mend(node)
     change.mend_tables(model)
     _refuse_baked_size(model, old, strides)
+    edit.infer_shapes(model)  # for outputs that the change did not reach
     edit.tidy(model)
     return model
 
@@ -238,6 +245,10 @@ class _Change:
             rank = len(self.before[node.outputs[0]])
             changed.pop(edit.attribute(node, "axis") % rank - rank, None)
         for index, value in enumerate(node.inputs):
+            if edit.made_by(value, "DequantizeLinear") and (shape := edit.static_shape(value)):
+                stale = (len(shape) >= -axis and shape[axis] == old > 1 for axis, (old, _) in changed.items())
+                if any(stale):
+                    raise Declined(f"{edit.label(node)} reads a quantised grid.", "Apply `dequantise` first.")
             if (original := edit.constant(value)) is None:
                 continue
             array = original
