@@ -42,6 +42,7 @@ class Summary:
 
 
 def run(
+    worker: Worker,
     subject: str,
     sources: Sequence[str],
     out: Path | None,
@@ -52,7 +53,6 @@ def run(
     resume: bool = False,
 ) -> Summary:
     with ExitStack() as stack:
-        worker = stack.enter_context(Worker())
         items = _listed(sources, draw)
         _protect(out, [parse(subject)[0], *(item.content for item in items if isinstance(item.content, Path))])
         resolved = resolve_alone(subject, overrides, items[:MOST_IMAGES], worker)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -54,7 +54,7 @@ class Pipeline(Running):
     def __init__(self, engine: Engine, recipe: Recipe, plan: Plan) -> None:
         self.engine, self.recipe, self.plan = engine, recipe, plan
         self.resources = ExitStack()
-        self.seconds: Counter[str] = Counter()
+        self.seconds: defaultdict[str, float] = defaultdict(float)
         self._dtypes = {spec.name: spec.dtype for spec in engine.inputs}
         self._check_names()
         self._fixed_batch = self._declared_batch()

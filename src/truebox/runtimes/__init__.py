@@ -5,7 +5,7 @@ from __future__ import annotations
 import pkgutil
 
 from truebox.errors import BadInput, Unavailable
-from truebox.runtimes.base import Runtime
+from truebox.runtimes.base import Runtime, Support
 
 RUNTIMES = {
     "onnxruntime": "truebox.runtimes.onnxruntime:OnnxRuntime",
@@ -35,3 +35,7 @@ def runtime(name: str) -> Runtime:
         raise Unavailable(
             f"The {name} runtime cannot be loaded: {error}.", "Reinstall truebox, or run `truebox doctor`."
         ) from error
+
+
+def support_of(name: str) -> Support:
+    return runtime(name).support()

@@ -39,12 +39,8 @@ def cgroup_quota(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/
 @functools.cache
 def processor() -> str:
     """The processor's name, with the instruction sets that change a model's arithmetic."""
-    facts = dict(
-        (key.strip(), value.strip())
-        for key, _, value in (
-            line.partition(":") for line in _text(Path("/proc/cpuinfo")).split("\n\n")[0].splitlines()
-        )
-    )
+    lines = _text(Path("/proc/cpuinfo")).partition("\n\n")[0].splitlines()
+    facts = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
     name = facts.get("model name") or platform.processor() or platform.machine()
     flags = (facts.get("flags") or facts.get("Features", "")).split()
     features = [feature for feature in _FEATURES if feature in flags]

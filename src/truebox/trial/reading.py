@@ -75,7 +75,7 @@ class Resolved:
 
     @property
     def recipe_sentence(self) -> str | None:
-        return self.recipe and f"{self.recipe.family}, from {self.recipe.origin or 'a recipe file'}"
+        return f"{self.recipe.family}, from {self.recipe.origin}" if self.recipe else None
 
 
 def read_model(

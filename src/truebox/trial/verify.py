@@ -87,7 +87,8 @@ def _at_bundled_size(reference: Resolved, candidate: Resolved) -> Resolved:
     resize = next((step for step in bundled.bundle.compiled.plan.rewrites if step.name == "resize"), None)
     if resize is None or sha256(Path(model.path)) != bundled.bundle.manifest.source_sha256:
         return reference
-    note = f"The bundle was built at {resize.options['height']}x{resize.options['width']}, so the reference is resized to match."
+    size = f"{resize.options['height']}x{resize.options['width']}"
+    note = f"The bundle was built at {size}, so the reference is resized to match."
     return replace(
         reference, subject=model.but(rewrites=(*model.plan.rewrites, resize)), notes=(*reference.notes, note)
     )

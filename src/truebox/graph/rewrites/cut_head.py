@@ -70,10 +70,10 @@ def cut_head(draft: Draft) -> str:
     kept = [value for value in graph.outputs if value not in ends]
     cut = []
     for value in maps:
-        cells = edit.insert(graph, "Transpose", [value], perm=[0, 2, 3, 1])
-        cells.name, cells.type = f"{value.name}/cells", ir.TensorType(ir.DataType.FLOAT)
-        cells.shape = ir.Shape([None, None, None, seen[value.name or ""].shape[1]])
-        cut.append(cells)
+        last = edit.insert(graph, "Transpose", [value], perm=[0, 2, 3, 1])
+        last.name, last.type = f"{value.name}/cells", ir.TensorType(ir.DataType.FLOAT)
+        last.shape = ir.Shape([None, None, None, seen[value.name or ""].shape[1]])
+        cut.append(last)
     graph.outputs.clear()
     graph.outputs.extend([*cut, *kept])
     edit.tidy(draft.model)

@@ -1,0 +1,3 @@
+from truebox.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Building: try plans, and keep the fastest that passes."""

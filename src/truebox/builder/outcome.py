@@ -1,0 +1,64 @@
+"""What a build tried, and what it kept."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from truebox.errors import Status
+from truebox.trial.lab import Trial
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """One row of the table. `runtime`, `device` and `precision` are what really ran, or what was asked if nothing did.
+
+    `reason` says why it was not chosen, and `brief` says so in a few words.
+    """
+
+    name: str
+    runtime: str
+    device: str | None
+    precision: str | None
+    verdict: str
+    agreement: float | None = None
+    images_per_second: float | None = None
+    latency_ms: float | None = None
+    reason: str = ""
+    brief: str = ""
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "brief"}
+
+
+@dataclass(frozen=True)
+class Build:
+    """`bundle` and `chosen` are None if no candidate passed. It is true if one did.
+
+    `trial` is the chosen candidate's, or else that of the one that came closest.
+    """
+
+    bundle: Path | None
+    chosen: Candidate | None
+    candidates: tuple[Candidate, ...]
+    notes: tuple[str, ...] = ()
+    trial: Trial | None = field(default=None, repr=False)
+
+    @property
+    def status(self) -> Status:
+        if self.chosen:
+            return Status.OK
+        return Status.INCONCLUSIVE if any(c.verdict == "inconclusive" for c in self.candidates) else Status.FAIL
+
+    def __bool__(self) -> bool:
+        return self.chosen is not None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "bundle": self.bundle and str(self.bundle),
+            "chosen": self.chosen and self.chosen.to_json(),
+            "candidates": [candidate.to_json() for candidate in self.candidates],
+            "recipe": self.trial and self.trial.verdict.recipe,
+            "notes": [*(self.trial.verdict.notes if self.trial else ()), *self.notes],
+        }

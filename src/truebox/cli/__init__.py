@@ -1,0 +1,83 @@
+"""The `truebox` command. Each subcommand parses, calls one job and prints, and imports the job only when it runs."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from truebox import __version__
+from truebox.cli import bench, build, demo, doctor, evaluate, inspect, run, terminal, verify
+from truebox.errors import BadInput, Status, TrueboxError
+
+COMMANDS = {
+    "build": build.command,
+    "run": run.command,
+    "verify": verify.command,
+    "eval": evaluate.command,
+    "bench": bench.command,
+    "inspect": inspect.command,
+    "doctor": doctor.command,
+    "demo": demo.command,
+}
+_INTERRUPTED, _PIPE_CLOSED, _BUG = 130, 141, 70
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for _name, _command in COMMANDS.items():
+    app.command(_name)(_command)
+
+
+@app.callback(invoke_without_command=True)
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+    debug: Annotated[bool, typer.Option("--debug", help="Show tracebacks. Goes before or after a command.")] = False,
+) -> None:
+    """Ship an object detector as fast as it will go, with proof that it still sees the same things.
+
+    Exit status: 0 done or passed; 1 failed; 2 bad input; 3 some sources failed; 4 this machine lacks what was asked
+    for; 5 inconclusive.
+    """
+    if version:
+        print(f"truebox {__version__}")
+        raise typer.Exit
+
+
+def main() -> None:
+    sys.exit(invoke(sys.argv[1:]))
+
+
+def invoke(arguments: list[str]) -> int:
+    """Runs a command line and returns its exit status."""
+    debug, as_json = "--debug" in arguments, "--json" in arguments
+    arguments = [argument for argument in arguments if argument != "--debug"] or ["--help"]
+    try:
+        with terminal.attached():
+            return int(app(arguments, prog_name="truebox", standalone_mode=False) or Status.OK)
+    except (KeyboardInterrupt, typer.Abort):
+        return _INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
+        return _PIPE_CLOSED
+    except Exception as raised:
+        if debug:
+            import traceback
+
+            traceback.print_exc()
+        error, status = _explained(raised, arguments)
+        terminal.show_error(error, as_json)
+        return status
+
+
+def _explained(error: Exception, arguments: list[str]) -> tuple[TrueboxError, int]:
+    if isinstance(error, TrueboxError):
+        return error, error.status
+    if hasattr(error, "format_message"):  # a usage error, whose class typer does not export
+        command = f" {arguments[0]}" if arguments[0] in COMMANDS else ""
+        return BadInput(error.format_message(), f"See `truebox{command} --help`."), Status.BAD_INPUT
+    if isinstance(error, OSError) and error.strerror:
+        where = f": {error.filename}" if error.filename else ""
+        return BadInput(f"{error.strerror}{where}.", "Check the path, its permissions and the disk."), Status.BAD_INPUT
+    hint = "This is a fault in truebox. Run again with --debug, and report what it prints."
+    return TrueboxError(f"{type(error).__name__}: {error}", hint), _BUG

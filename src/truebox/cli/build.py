@@ -1,0 +1,89 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from truebox.cli import options, terminal
+
+if TYPE_CHECKING:
+    from truebox.builder.outcome import Build
+
+
+def command(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="An ONNX detector or segmenter.")],
+    images: options.Images,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="BUNDLE", help="The folder to write.")],
+    runtime: Annotated[str | None, typer.Option(metavar="R", help="Try only this runtime.")] = None,
+    precision: Annotated[str | None, typer.Option(metavar="P", help="Try only fp32, fp16, bf16 or int8.")] = None,
+    device: Annotated[int, typer.Option(metavar="N", min=0, help="Which of the runtime's devices.")] = 0,
+    goal: Annotated[Literal["throughput", "latency"], typer.Option(help="What fastest means.")] = "throughput",
+    size: Annotated[str | None, typer.Option(metavar="HxW", help="Another input size, and so another model.")] = None,
+    batch: options.Batches = None,
+    keep_io: Annotated[bool, typer.Option("--keep-io", help="Leave the graph's inputs and outputs alone.")] = False,
+    plan: Annotated[Path | None, typer.Option(metavar="FILE", help="Rebuild this plan.json, with no search.")] = None,
+    budget: Annotated[float, typer.Option(metavar="SECONDS", help="Stop searching in time to end by then.")] = 270,
+    canaries: Annotated[bool, typer.Option(help="Keep a few of the images, to check other machines by.")] = True,
+    conf: options.GateConf = 0.3,
+    min_agreement: options.MinAgreement = 0.95,
+    family: options.Family = None,
+    recipe: options.RecipeFile = None,
+    labels: options.Labels = None,
+    report: options.Report = None,
+    as_json: options.Json = False,
+) -> int:
+    """Make the fastest bundle that sees what the model sees."""
+    from truebox.builder.build import MOST_IMAGES, build_in
+    from truebox.builder.wishes import Wishes
+    from truebox.gate.verdict import Rules
+    from truebox.staging import require_writable
+    from truebox.trial.lab import Lab
+    from truebox.trial.reading import Overrides
+
+    wishes = Wishes(
+        runtime, precision, device, goal, options.size(size), options.batches(batch), keep_io, plan, budget, canaries
+    )
+    overrides = Overrides.of(family, recipe, labels)
+    if report:
+        require_writable(report)
+    with Lab(images, Rules(conf, min_agreement), MOST_IMAGES) as lab:
+        built = build_in(lab, model, output, wishes, overrides)
+        if report:
+            from truebox.report.page import write_report
+
+            write_report(report, f"Build of {model}", lab.sample, built.trial, build=built)
+    if as_json:
+        terminal.show_json(built.to_json())
+    else:
+        show(built)
+    return built.status
+
+
+def show(built: Build) -> None:
+    terminal.show_table(
+        ("", "candidate", "verdict", ">agreement", ">images/s", ">ms", "why not"),
+        (
+            (
+                "*" if candidate is built.chosen else "",
+                candidate.name,
+                candidate.verdict,
+                terminal.number(candidate.agreement),
+                terminal.number(candidate.images_per_second, ".1f"),
+                terminal.number(candidate.latency_ms, ".1f"),
+                candidate.brief,
+            )
+            for candidate in built.candidates
+        ),
+    )
+    terminal.say()
+    if built.chosen and built.trial:
+        terminal.show_verdict(built.trial.verdict)
+    else:
+        for reason, name in {candidate.reason: candidate.name for candidate in reversed(built.candidates)}.items():
+            terminal.say(f"{name}: {reason}")
+    terminal.show_notes(built.notes)
+    if built.chosen:
+        terminal.say(f"Wrote {built.bundle}: {built.chosen.name}.", terminal.STYLES["pass"])
+    else:
+        terminal.say("No candidate passed, so no bundle was written.", terminal.STYLES["fail"])

@@ -1,0 +1,68 @@
+from __future__ import annotations
+
+import shlex
+import shutil
+import tempfile
+from contextlib import ExitStack, chdir
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from truebox.cli import options, terminal
+from truebox.errors import BadInput, Status
+
+_MARK = ".truebox-demo"
+_STEPS = (
+    ("Build the fastest bundle that sees the same things", "build model.onnx --images photos -o model.truebox", 0),
+    ("Run it on new images", "run model.truebox more-photos -o found.jsonl --draw drawn", 0),
+    ("A copy with red and blue swapped must be refused", "verify model.onnx broken.onnx --images more-photos", 1),
+)
+
+
+def command(
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="DIR", help="Keep the demo's files in this folder.")
+    ] = None,
+    as_json: options.Json = False,
+) -> int:
+    """Try truebox on a tiny built-in detector, offline."""
+    import sys
+    from contextlib import redirect_stdout
+
+    from truebox.cli import app
+    from truebox.demo import MODEL
+    from truebox.demo.broken import swap_red_and_blue
+    from truebox.demo.scenes import write_scenes
+
+    steps = []
+    with ExitStack() as stack:
+        folder = _claim(output) if output else Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        stack.enter_context(chdir(folder))
+        stack.enter_context(redirect_stdout(sys.stderr if as_json else sys.stdout))
+        shutil.copyfile(MODEL, "model.onnx")
+        swap_red_and_blue(MODEL, Path("broken.onnx"))
+        write_scenes(Path("photos"), 60)
+        write_scenes(Path("more-photos"), 40, first_seed=1000)
+        for title, line, expected in _STEPS:
+            terminal.say(f"\n{title}:\n$ truebox {line}", "bold cyan")
+            status = int(app(shlex.split(line), standalone_mode=False) or 0)
+            steps.append({"command": f"truebox {line}", "status": status, "expected": expected})
+            if status != expected:
+                terminal.say(f"That ended with status {status}, where {expected} was expected.", "red")
+                break
+        worked = all(step["status"] == step["expected"] for step in steps)
+        if worked:
+            where = f"Its files are in {output}." if output else "Add `-o DIR` to keep its files."
+            terminal.say(f"\nThe demo went as it should. {where}", terminal.STYLES["pass"])
+    if as_json:
+        terminal.show_json({"worked": worked, "folder": output and str(output), "steps": steps})
+    return Status.OK if worked else Status.FAIL
+
+
+def _claim(folder: Path) -> Path:
+    if folder.exists() and not (folder / _MARK).exists() and any(folder.iterdir()):
+        raise BadInput(f"{folder} already holds other files.", "Give a new or empty folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _MARK).touch()
+    return folder

@@ -1,0 +1,53 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from truebox.cli import options, terminal
+from truebox.errors import BadInput, Status
+
+
+def command(
+    subject: options.Subject,
+    images: options.Images,
+    annotations: Annotated[Path, typer.Option(metavar="FILE", help="COCO JSON, data.yaml, or a YOLO labels folder.")],
+    baseline: Annotated[str | None, typer.Option(metavar="SUBJECT", help="Fail if worse than this.")] = None,
+    max_drop: Annotated[
+        float | None, typer.Option(metavar="X", help="The mAP points that may be lost against it.  [default: 0.5]")
+    ] = None,
+    family: options.Family = None,
+    recipe: options.RecipeFile = None,
+    labels: options.Labels = None,
+    results_size: options.ResultsSize = None,
+    as_json: options.Json = False,
+) -> int:
+    """Measure mAP against labelled images."""
+    from truebox.measure.evaluate import evaluate
+    from truebox.trial.reading import Overrides
+
+    if max_drop is not None and baseline is None:
+        raise BadInput("--max-drop has nothing to measure from.", "Give --baseline too.")
+    overrides = Overrides.of(family, recipe, labels, options.size(results_size))
+    found = evaluate(subject, images, annotations, overrides, baseline, 0.5 if max_drop is None else max_drop)
+    if as_json:
+        terminal.show_json(found.to_json())
+        return found.status
+    sides = [scores for scores in (found.scores, found.baseline) if scores]
+    terminal.show_table(
+        ("subject", "", ">mAP", ">mAP50", ">images"),
+        (
+            (side.subject, kind, f"{whole:.2f}", f"{half:.2f}", str(side.images))
+            for side in sides
+            for kind, (whole, half) in side.metrics.items()
+        ),
+    )
+    for side in sides:
+        terminal.say(f"{side.subject}: {side.ran}." + (f" Recipe: {side.recipe}." if side.recipe else ""))
+    terminal.show_notes(dict.fromkeys(note for side in sides for note in side.notes))
+    if found.drop is not None:
+        word = "fail" if found.status == Status.FAIL else "pass"
+        sentence = f"mAP changed by {-found.drop:+.2f}, and may fall by {found.max_drop:g}."
+        terminal.say(f"{word.upper()}: {sentence}", terminal.STYLES[word])
+    return found.status

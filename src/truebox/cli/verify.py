@@ -1,0 +1,44 @@
+from __future__ import annotations
+
+from truebox.cli import options, terminal
+
+
+def command(
+    reference: options.Reference,
+    candidate: options.Candidate,
+    images: options.Images,
+    batch: options.Batches = None,
+    conf: options.GateConf = 0.3,
+    min_agreement: options.MinAgreement = 0.95,
+    family: options.Family = None,
+    recipe: options.RecipeFile = None,
+    labels: options.Labels = None,
+    results_size: options.ResultsSize = None,
+    results_conf: options.ResultsConf = None,
+    report: options.Report = None,
+    as_json: options.Json = False,
+) -> int:
+    """Check that a candidate sees what its reference sees."""
+    from truebox.gate.verdict import Rules
+    from truebox.staging import require_writable
+    from truebox.trial.lab import Lab
+    from truebox.trial.reading import Overrides
+    from truebox.trial.verify import resolve_pair, try_pair
+
+    overrides = Overrides.of(family, recipe, labels, options.size(results_size), results_conf)
+    batches = options.batches(batch)
+    if report:
+        require_writable(report)
+    with Lab(images, Rules(conf, min_agreement)) as lab:
+        trial = try_pair(lab, *resolve_pair(lab, reference, candidate, overrides), batches)
+        if report:
+            from truebox.report.page import write_report
+
+            write_report(report, f"{candidate} against {reference}", lab.sample, trial)
+    if as_json:
+        terminal.show_json(trial.verdict.to_json())
+    else:
+        terminal.show_verdict(trial.verdict)
+        if trial.verdict.verdict == "fail":
+            terminal.say("To find the cause, run the same command with `diagnose` in place of `verify`.")
+    return trial.verdict.status

@@ -1,0 +1,101 @@
+"""`bench`: how fast, and where the time goes."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from truebox import progress
+from truebox.errors import BadInput
+from truebox.gate.verdict import Rules
+from truebox.measure import timing
+from truebox.pipeline.isolated import Isolated
+from truebox.pipeline.pipeline import Pipeline
+from truebox.pipeline.subject import Settings
+from truebox.plan import Ran
+from truebox.runtimes import machine
+from truebox.trial.lab import Lab
+from truebox.trial.reading import Overrides, Resolved
+from truebox.trial.subjects import surprises
+
+_MOST_IMAGES = 64
+_ROUNDS = 3
+_REMEDIES = {
+    "decoding": "Build with images of this size, so that large JPEGs are decoded at a reduced scale; or store them smaller.",
+    "resizing": "`truebox build` tries a faster filter and decoding at a reduced scale.",
+    "normalising": "`truebox build`, without --keep-io, moves this into the graph.",
+    "inference": "`truebox build` tries lower precisions and shape gears. Beyond that: a smaller --size, or more cores.",
+    "post-processing": "Raise --conf, so that fewer boxes and masks are decoded.",
+}
+
+
+@dataclass(frozen=True)
+class Timing:
+    """`latency_ms` and `stages_ms` are for one image at a time. `threads` is for each stream."""
+
+    subject: str
+    ran: Ran
+    recipe: str | None
+    streams: int
+    threads: int
+    images_per_second: float
+    latency_ms: dict[str, float]
+    stages_ms: dict[str, float]
+    bottleneck: str
+    remedy: str
+    notes: tuple[str, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        fields = asdict(self)
+        return {**fields.pop("ran"), **fields}
+
+
+def bench(
+    subjects: Sequence[str], images: str, settings: Settings, overrides: Overrides, seconds: float
+) -> list[Timing]:
+    """Each subject has its own process, and they take turns, so that a busy moment does not fall on one."""
+    with Lab(images, Rules(), _MOST_IMAGES) as lab, ExitStack() as stack:
+        sides = [lab.resolve(subject, overrides) for subject in subjects]
+        if saved := next((side for side in sides if side.recipe is None), None):
+            raise BadInput(f"{saved.label} holds saved results, which cannot be timed.", "Give a model or a bundle.")
+        opened = [stack.enter_context(Isolated(side.subject)) for side in sides]
+        items = list(lab.sample.items)
+        for running in opened:
+            results = list(running.stream(items, settings))
+            items = [item for item, result in zip(items, results, strict=True) if not result.error]
+            if not items:
+                raise BadInput(f"None of the images could be run. {results[0].label}: {results[0].error}")
+        rounds: list[list[tuple[float, list[float], dict[str, float]]]] = [[] for _ in sides]
+        share = seconds / _ROUNDS / 2
+        for turn in progress.track(range(_ROUNDS * len(sides)), "Timing", _ROUNDS * len(sides)):
+            running = opened[turn % len(sides)]
+            speed = running.call(timing.throughput, items, settings, share)
+            rounds[turn % len(sides)].append((speed, *running.call(timing.stages, items, settings, share)))
+        return [_summary(*each) for each in zip(sides, opened, rounds, strict=True)]
+
+
+def _summary(side: Resolved, running: Isolated, rounds: list[tuple[float, list[float], dict[str, float]]]) -> Timing:
+    speeds, times, stage_times = zip(*rounds, strict=True)
+    stages = {stage: statistics.median(each[stage] for each in stage_times) for stage in _REMEDIES}
+    bottleneck, ran = max(stages, key=lambda stage: stages[stage]), running.ran
+    return Timing(
+        side.label,
+        ran,
+        side.recipe_sentence,
+        *running.call(_share),
+        images_per_second=statistics.median(speeds),
+        latency_ms={f"p{p}": float(np.percentile(np.concatenate(times), p)) for p in (50, 90, 99)},
+        stages_ms=stages,
+        bottleneck=bottleneck,
+        remedy=_REMEDIES[bottleneck],
+        notes=surprises(side, ran),
+    )
+
+
+def _share(pipeline: Pipeline) -> tuple[int, int]:
+    return pipeline.plan.share(machine.cores())

@@ -1,0 +1,48 @@
+"""`doctor`: what this machine can run."""
+
+from __future__ import annotations
+
+import os
+import platform
+from dataclasses import asdict
+from importlib import metadata
+from typing import Any
+
+from truebox import __version__
+from truebox.errors import TrueboxError
+from truebox.pipeline.worker import Worker
+from truebox.runtimes import RUNTIMES, machine, support_of
+
+_RIVALS = {"onnxruntime": "onnxruntime", "cv2": "opencv-python-headless"}
+"""Modules that several distributions install over each other, with the one that truebox asks for."""
+
+
+def examine() -> dict[str, Any]:
+    runtimes = []
+    with Worker() as worker:
+        for name in RUNTIMES:
+            try:
+                runtimes.append({**asdict(worker.call(support_of, name)), "available": True, "problem": None})
+            except TrueboxError as error:
+                runtimes.append({"runtime": name, "available": False, "problem": error.message})
+    return {
+        "truebox": __version__,
+        "python": platform.python_version(),
+        "system": f"{platform.system()} {platform.machine()}",
+        "processor": machine.processor(),
+        "cores": machine.cores(),
+        "cores_installed": os.cpu_count(),
+        "cgroup_quota": machine.cgroup_quota(),
+        "runtimes": runtimes,
+        "problems": clashes(metadata.packages_distributions()),
+    }
+
+
+def clashes(owners: Any) -> list[str]:
+    """`owners` maps each module to the distributions that installed it."""
+    return [
+        f"{' and '.join(names)} are both installed, and overwrite each other. "
+        f"Run `pip uninstall -y {' '.join(names)}`, then install one of them, such as {ours}."
+        for module, ours in _RIVALS.items()
+        if len(names := sorted(set(owners.get(module, ())))) > 1
+    ]

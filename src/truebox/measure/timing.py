@@ -1,0 +1,51 @@
+"""Times an open pipeline from image files to detections. These run in the worker, through `Isolated.call`."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Iterator, Sequence
+
+from truebox.media.sources import Item
+from truebox.pipeline.pipeline import Pipeline
+from truebox.pipeline.subject import Settings
+
+
+def warm_up(pipeline: Pipeline, items: Sequence[Item], settings: Settings) -> None:
+    """Every gear that the images need is compiled on its first use, on each stream."""
+    for _ in pipeline.stream(items, settings):
+        pass
+
+
+def throughput(pipeline: Pipeline, items: Sequence[Item], settings: Settings, seconds: float) -> float:
+    """Images a second, over whole passes through `items`, so that every plan is timed on the same mix."""
+    started = time.perf_counter()
+    done = sum(1 for _ in pipeline.stream(_passes(items, seconds), settings))
+    return done / (time.perf_counter() - started)
+
+
+def latencies(pipeline: Pipeline, items: Sequence[Item], settings: Settings, seconds: float) -> list[float]:
+    """Milliseconds for each image, with nothing else running."""
+    times = []
+    for item in _passes(items, seconds):
+        started = time.perf_counter()
+        pipeline.one(item, settings)
+        times.append((time.perf_counter() - started) * 1000)
+    return times
+
+
+def stages(
+    pipeline: Pipeline, items: Sequence[Item], settings: Settings, seconds: float
+) -> tuple[list[float], dict[str, float]]:
+    """The latencies, and the mean milliseconds that an image spent in each stage."""
+    pipeline.seconds.clear()
+    times = latencies(pipeline, items, settings, seconds)
+    return times, {stage: total * 1000 / len(times) for stage, total in pipeline.seconds.items()}
+
+
+def _passes(items: Sequence[Item], seconds: float) -> Iterator[Item]:
+    deadline = time.perf_counter() + seconds
+    for _ in itertools.count():
+        yield from items
+        if time.perf_counter() >= deadline:
+            return
