@@ -9,13 +9,14 @@ from typing import Annotated
 import typer
 
 from truebox import __version__
-from truebox.cli import bench, build, demo, doctor, evaluate, inspect, run, terminal, verify
+from truebox.cli import bench, build, demo, doctor, evaluate, inspect, kit, run, terminal, verify
 from truebox.errors import BadInput, Status, TrueboxError
 
 COMMANDS = {
     "build": build.command,
     "run": run.command,
     "verify": verify.command,
+    "kit": kit.command,
     "eval": evaluate.command,
     "bench": bench.command,
     "inspect": inspect.command,

@@ -143,7 +143,7 @@ class Pipeline(Running):
             outputs = infer(inputs)
             inferred = time.perf_counter()
             if settings.strict:
-                _require_numbers(outputs)
+                require_numbers(outputs)
             for slot, work in enumerate(group):
                 assert work.place is not None
                 work.found = decode(recipe, outputs, slot, work.place, settings.conf)
@@ -219,7 +219,7 @@ def coarsest_stride(recipe: Recipe) -> int:
     return max(level.stride for level in recipe.decoding.levels) if isinstance(recipe.decoding, Grid) else 32
 
 
-def _require_numbers(outputs: Tensors) -> None:
+def require_numbers(outputs: Tensors) -> None:
     """Minus infinity is allowed: it is how graphs mask logits."""
     for name, array in outputs.items():
         if array.dtype.kind == "f" and not (array < np.inf).all():

@@ -81,7 +81,10 @@ class Lab:
         items = self.sample.pick(self.everything if indices is None else indices)
         subject = side.subject if isinstance(side, Resolved) else side
         if isinstance(subject, Saved):
-            return self._replay(subject, items)
+            observed = self._replay(subject, items)
+            if isinstance(side, Resolved):
+                return replace(observed, notes=side.notes + observed.notes, recipe=side.recipe_sentence)
+            return observed
         running = self.open(subject)
         stream = running.stream(items, Settings(conf=LOW_CONF, strict=True))
         observed = Observed(

@@ -10,6 +10,7 @@ from typing import cast, get_args
 
 from truebox.bundle.manifest import is_bundle, read_bundle
 from truebox.errors import BadInput
+from truebox.formats.kit import is_kit, read_kit
 from truebox.media.sources import Item
 from truebox.pipeline.worker import Worker
 from truebox.plan import Precision, Ran
@@ -41,6 +42,16 @@ def resolve(
         recipe = with_labels(bundle.compiled.recipe, overrides.labels)
         subject = Bundled(replace(bundle, compiled=replace(bundle.compiled, recipe=recipe)))
         return Resolved(label, subject, recipe, precision=bundle.compiled.plan.precision)
+    if is_kit(path):
+        from truebox.pipeline.returned import Returned
+
+        if runtime_name:
+            raise BadInput("A kit's runtime is chosen on the device.", f"Leave out @{runtime_name}.")
+        kit = read_kit(path)
+        recipe = with_labels(kit.manifest.recipe, overrides.labels)
+        differs = like and like.recipe and like.recipe.preprocessing != recipe.preprocessing
+        notes = ("The kit's inputs were made by another recipe than the reference's.",) if differs else ()
+        return Resolved(label, Returned(path, recipe.class_names, kit=kit), recipe, notes=notes)
     suffix = path.suffix.lower()
     if suffix != ".onnx" and suffix not in NATIVE_SUFFIXES and not runtime_name:
         from truebox.formats.saved import is_saved_results

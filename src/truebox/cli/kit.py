@@ -1,0 +1,34 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from truebox.cli import options, terminal
+from truebox.errors import Status
+
+
+def command(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="An ONNX detector or segmenter.")],
+    images: options.Images,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="FOLDER", help="The folder to write.")],
+    family: options.Family = None,
+    recipe: options.RecipeFile = None,
+    labels: options.Labels = None,
+    as_json: options.Json = False,
+) -> int:
+    """Pack inputs and a script for a device without truebox."""
+    from truebox.kit.pack import pack
+    from truebox.trial.reading import Overrides
+
+    packed = pack(model, images, output, Overrides.of(family, recipe, labels))
+    if as_json:
+        terminal.show_json(packed.to_json())
+    else:
+        terminal.say(f"Wrote {output}: {packed.images} inputs, {packed.size / 1e6:.1f} MB.", terminal.STYLES["pass"])
+        terminal.say(f"Recipe: {packed.recipe}")
+        terminal.show_notes((*packed.notes, *(f"Left out {sentence}" for sentence in packed.left_out)))
+        terminal.say("On the device, in that folder: python3 run.py --runtime onnxruntime (or openvino)")
+        terminal.say(f"Then copy it back: truebox verify {model} {output} --images {images}")
+    return Status.SOME_SOURCES_FAILED if packed.left_out else Status.OK

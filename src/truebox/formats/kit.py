@@ -1,0 +1,153 @@
+"""The files of a kit. One that comes back from a device is a stranger's: nothing in it is run or unpickled."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Literal, TypeVar
+
+import numpy as np
+from numpy.lib import format as npy
+from pydantic import Field, NonNegativeInt, ValidationError
+
+from truebox.errors import BadInput
+from truebox.placement import Placement
+from truebox.recipe import Data, Recipe
+from truebox.tensors import Array, Tensors
+
+MANIFEST, RECORD, SCRIPT = "kit.json", "outputs/run.json", "run.py"
+MOST_JSON_BYTES = 64 * 2**20
+MOST_OUTPUT_BYTES = 2**30  # for one image, unpacked
+_COPY_AGAIN = "Copy the whole kit back from the device again."
+
+T = TypeVar("T", bound=Data)
+
+
+class Image(Data):
+    """Its files are named by its place in the manifest, so a manifest never gives a path."""
+
+    name: str
+    sha256: str
+    placement: Placement
+
+
+class Manifest(Data):
+    """`batch` is how many copies of an image the graph takes at once."""
+
+    format: Literal[1] = 1
+    truebox: str
+    source: str
+    recipe: Recipe
+    batch: int = Field(ge=1)
+    quantised: bool
+    outputs: tuple[str, ...]
+    images: tuple[Image, ...]
+
+
+class Record(Data):
+    """What the script wrote. It has `tried` the first so many inputs, and `errors` says why some have no outputs."""
+
+    kit_sha256: str
+    runtime: str
+    version: str
+    device: str | None
+    precision: str | None
+    detail: str
+    machine: str
+    tried: NonNegativeInt
+    errors: dict[int, str]
+
+
+@dataclass(frozen=True)
+class Kit:
+    """A kit that was run to the end."""
+
+    folder: Path
+    manifest: Manifest
+    record: Record
+
+    def outputs(self, number: int) -> Tensors:
+        """The raw outputs for the manifest's image of this number."""
+        path = _inside(self.folder, f"outputs/{file_name(number)}")
+        try:
+            with zipfile.ZipFile(path) as archive:
+                if sum(member.file_size for member in archive.infolist()) > MOST_OUTPUT_BYTES:
+                    raise ValueError(f"it unpacks to more than {MOST_OUTPUT_BYTES:,} bytes")
+                outputs = {}
+                for member in archive.infolist():
+                    with archive.open(member) as file:
+                        outputs[member.filename.removesuffix(".npy")] = _numbers(file, member.file_size)
+                return outputs
+        except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+            raise BadInput(f"{path} is damaged: {error}.", _COPY_AGAIN) from None
+
+
+def file_name(number: int) -> str:
+    return f"{number:06}.npz"
+
+
+def content_hash(content: Path | bytes | Array) -> str:
+    if isinstance(content, Path):
+        with content.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    return hashlib.sha256(content if isinstance(content, bytes) else content.tobytes()).hexdigest()
+
+
+def is_kit(path: Path) -> bool:
+    return (path / MANIFEST).is_file()
+
+
+def read_kit(folder: Path) -> Kit:
+    manifest = _document(folder, MANIFEST, Manifest)
+    run_it = f"Run `python {SCRIPT} --runtime NAME` in it on the device, and copy the whole folder back."
+    if not (folder / RECORD).exists():
+        raise BadInput(f"The kit {folder} has not been run: it has no {RECORD}.", run_it)
+    record = _document(folder, RECORD, Record)
+    if record.kit_sha256 != content_hash(folder / MANIFEST):
+        raise BadInput(f"The outputs in {folder} belong to another kit, or its {MANIFEST} was changed.", run_it)
+    if record.tried < len(manifest.images):
+        raise BadInput(
+            f"The kit {folder} was only partly run: it stopped after {record.tried} of {len(manifest.images)} inputs, "
+            f"at {manifest.images[record.tried].name}.",
+            "Run it again, to the end. If it stops there again, the runtime crashes on that input.",
+        )
+    return Kit(folder, manifest, record)
+
+
+def _inside(folder: Path, name: str) -> Path:
+    """Only a plain file will do: a link could lead anywhere, and a pipe would never end."""
+    path = folder / name
+    if any((folder / part).is_symlink() for part in (Path(name), Path(name).parent) if part.name):
+        raise BadInput(f"{path} is reached through a link, which a kit does not hold.", "Do not trust this kit.")
+    if not path.is_file():
+        raise BadInput(f"The kit {folder} has lost its file {name}.", _COPY_AGAIN)
+    return path
+
+
+def _document(folder: Path, name: str, model: type[T]) -> T:
+    path = _inside(folder, name)
+    if path.stat().st_size > MOST_JSON_BYTES:
+        raise BadInput(f"{path} is larger than {MOST_JSON_BYTES:,} bytes.", "Do not trust this kit.")
+    try:
+        return model.model_validate_json(path.read_bytes())
+    except ValidationError as error:
+        problem = error.errors()[0]
+        cause = " ".join((".".join(map(str, problem["loc"])), problem["msg"])).strip()
+        raise BadInput(f"{path} is damaged, or from another release of truebox ({cause}).", _COPY_AGAIN) from None
+
+
+def _numbers(file: IO[bytes], size: int) -> Array:
+    """`numpy.load` would allocate whatever a header claims, before it finds that the data is not there."""
+    if npy.read_magic(file) != (1, 0):
+        raise ValueError("an array has an unknown header")
+    shape, fortran_order, dtype = npy.read_array_header_1_0(file)
+    if dtype.kind not in "fiub":
+        raise ValueError(f"an array holds {dtype}, and not numbers")
+    if math.prod(shape) * dtype.itemsize != size - file.tell():
+        raise ValueError(f"an array does not hold the shape {list(shape)} that it claims")
+    stored = np.frombuffer(file.read(size), dtype).reshape(shape, order="F" if fortran_order else "C")
+    return stored.astype(dtype.newbyteorder("="))

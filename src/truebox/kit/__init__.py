@@ -1,0 +1,1 @@
+"""Kits: inputs and a script, for a device that cannot install truebox."""

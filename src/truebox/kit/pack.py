@@ -1,0 +1,134 @@
+"""`kit`: everything that a device needs to run a model on the user's images."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from truebox import __version__, progress
+from truebox.errors import BadInput
+from truebox.feeding import feed
+from truebox.formats.kit import MANIFEST, SCRIPT, Image, Manifest, content_hash, file_name, is_kit
+from truebox.gate.verdict import Rules
+from truebox.graph.files import save_graph
+from truebox.graph.signature import Signature, signature_of
+from truebox.media.images import read_picture
+from truebox.media.resize import paint
+from truebox.media.sources import Item, Source
+from truebox.pipeline.models import Planned
+from truebox.placement import Placement, place
+from truebox.recipe import Preprocessing, Recipe
+from truebox.staging import require_writable, staged
+from truebox.tensors import Array
+from truebox.trial.lab import Lab
+from truebox.trial.reading import Overrides
+from truebox.trial.subjects import parse
+
+_OWN_FILES = {MANIFEST, SCRIPT, "README.md", "model.onnx", "model.onnx.data", "inputs"}
+
+
+@dataclass(frozen=True)
+class Packed:
+    """`size` is in bytes. `left_out` has a sentence for each image that could not be read."""
+
+    folder: Path
+    images: int
+    size: int
+    recipe: str | None
+    notes: tuple[str, ...]
+    left_out: tuple[str, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "folder": str(self.folder)}
+
+
+def pack(model: str, images: Source | Iterable[Source], folder: Path, overrides: Overrides) -> Packed:
+    path, runtime_name, _ = parse(model)
+    if runtime_name:
+        raise BadInput("A kit's runtime is chosen on the device.", f"Leave out @{runtime_name}.")
+    _require_room(folder, path)
+    with Lab(images, Rules()) as lab:
+        resolved = lab.resolve(model, overrides)
+        if not isinstance(resolved.subject, Planned):
+            raise BadInput(f"{model} is not an ONNX model.", "Give the ONNX file that the device will run.")
+        with staged(folder) as draft:
+            (draft / "inputs").mkdir(parents=True)
+            recipe, signature, changes = lab.worker.call(_write_model, resolved.subject, draft / "model.onnx")
+            pre, dtypes = recipe.preprocessing, {spec.name: spec.dtype for spec in signature.inputs}
+            if set(dtypes) != {pre.tensor, *pre.side_inputs}:
+                raise BadInput(
+                    f"The recipe does not feed the model's inputs, which are {', '.join(dtypes)}.",
+                    "Correct the tensor names in the recipe.",
+                )
+            kept, left_out = _write_inputs(lab.sample.items, pre, dtypes, draft / "inputs")
+            shape = next(spec.shape for spec in signature.inputs if spec.name == pre.tensor)
+            manifest = Manifest(
+                truebox=__version__,
+                source=path.name,
+                recipe=recipe,
+                batch=(shape[0] if shape and pre.layout != "chw" else None) or 1,
+                quantised=signature.is_quantised,
+                outputs=tuple(spec.name for spec in signature.outputs),
+                images=tuple(kept),
+            )
+            (draft / MANIFEST).write_bytes(manifest.model_dump_json(indent=1).encode())
+            for name, source in ((SCRIPT, "script.py"), ("README.md", "instructions.md")):
+                (draft / name).write_bytes(resources.files(__package__).joinpath(source).read_bytes())
+            size = sum(file.stat().st_size for file in draft.rglob("*") if file.is_file())
+    return Packed(folder, len(kept), size, resolved.recipe_sentence, (*resolved.notes, *changes), tuple(left_out))
+
+
+def encode(pre: Preprocessing, dtypes: dict[str, str], canvas: Array, placement: Placement) -> dict[str, Array]:
+    """The image tensor as bytes and a table of what each byte becomes: exact, and a quarter of the size of floats.
+
+    Side inputs are stored as they are, in the recipe's order.
+    """
+    ramp = np.tile(np.arange(256, dtype=np.uint8)[:, None], (1, 1, 1, 3))
+    values = feed(pre, dtypes, ramp, [placement])
+    unscaled = pre.but(divisor=1, mean=(0, 0, 0), std=(1, 1, 1), side_inputs={})
+    pixels = feed(unscaled, {pre.tensor: "uint8"}, canvas[None], [placement])[pre.tensor]
+    sides = {f"side{number}": values[name] for number, name in enumerate(pre.side_inputs)}
+    return {"pixels": pixels, "table": values[pre.tensor], **sides}
+
+
+def _require_room(folder: Path, model: Path) -> None:
+    """Only a kit that has not been run is replaced: outputs took a trip to a device."""
+    if folder.exists():
+        names = {file.name for file in folder.iterdir()} if folder.is_dir() else {folder.name}
+        spare = is_kit(folder) and names <= _OWN_FILES and not model.resolve().is_relative_to(folder.resolve())
+        if names and not spare:
+            raise BadInput(f"{folder} already holds something that would be lost.", "Give a new folder.")
+    require_writable(folder)
+
+
+def _write_model(model: Planned, path: Path) -> tuple[Recipe, Signature, tuple[str, ...]]:
+    draft, changes = model.draft()
+    save_graph(draft.model, path)
+    return draft.recipe, signature_of(draft.model), changes
+
+
+def _write_inputs(
+    items: tuple[Item, ...], pre: Preprocessing, dtypes: dict[str, str], folder: Path
+) -> tuple[list[Image], list[str]]:
+    kept: list[Image] = []
+    left_out = []
+    for item in progress.track(items, "Writing the inputs", len(items)):
+        name = item.source if item.frame is None else f"{item.source} frame {item.frame}"
+        name = name.encode(errors="replace").decode()
+        try:
+            picture = read_picture(item.content)
+        except BadInput as error:
+            left_out.append(f"{name}: {error.message}")
+            continue
+        placement = place(pre, picture.width, picture.height)
+        arrays = encode(pre, dtypes, paint(picture.pixels, placement, pre.filter, pre.pad_value), placement)
+        np.savez_compressed(folder / file_name(len(kept)), **arrays)  # type: ignore[arg-type]
+        kept.append(Image(name=name, sha256=content_hash(item.content), placement=placement))
+    if not kept:
+        raise BadInput(f"None of the images can be read. {left_out[0]}", "Check the images.")
+    return kept, left_out

@@ -1,0 +1,83 @@
+"""A kit that came back from a device, as a subject: saved results whose raw outputs are decoded here."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+from truebox.detections import Result
+from truebox.errors import BadInput, Refused
+from truebox.families.decode import decode
+from truebox.formats.kit import Kit, content_hash
+from truebox.formats.saved import SavedResults
+from truebox.media.limits import MAX_PIXELS
+from truebox.media.sources import Item
+from truebox.pipeline.pipeline import require_numbers
+from truebox.pipeline.saved import NOT_SAVED, Replay, Saved
+from truebox.pipeline.stills import stills
+from truebox.pipeline.subject import LOW_CONF, Settings
+from truebox.placement import place
+from truebox.plan import Ran
+
+
+@dataclass(frozen=True)
+class Returned(Saved):
+    kit: Kit = field(kw_only=True, repr=False)
+
+    def open(self) -> Replay:
+        return _Decoding(self)
+
+
+class _Decoding(Replay):
+    def __init__(self, returned: Returned) -> None:
+        super().__init__(returned)
+        self._kit = returned.kit
+        self._recipe = returned.kit.manifest.recipe.but(class_names=returned.names)
+
+    @property
+    def ran(self) -> Ran:
+        record = self._kit.record
+        detail = "; ".join(filter(None, (f"a kit, run on {record.machine}", record.detail)))
+        return Ran(record.runtime, record.device, record.precision, record.version, detail)
+
+    def stream(self, items: Iterable[Item], settings: Settings) -> Iterator[Result]:
+        folder, images = self._kit.folder, self._kit.manifest.images
+        numbers = {image.sha256: number for number, image in enumerate(images)}
+        results: list[Result] = []
+        paired: set[int] = set()
+        for item, error in stills(items):
+            result = self.blank(item, error)
+            if result.error == NOT_SAVED and (number := numbers.get(content_hash(item.content))) is not None:
+                result = self._decoded(result, number, max(settings.conf, LOW_CONF))
+                paired.add(number)
+            results.append(result)
+        if not paired:
+            example = f", such as {images[0].name}" if images else ""
+            raise BadInput(
+                f"The kit {folder} was made from other images{example}: none of these has the same content.",
+                "Give the very files that `truebox kit` was given. Their names may differ.",
+            )
+        notes = []
+        if others := sum(result.error == NOT_SAVED for result in results):
+            notes.append(f"The kit does not hold {others} of these images.")
+        pairing = f"{len(paired)} of the kit's {len(images)} images were paired with these by content."
+        self.read = SavedResults(list(results), "kit", pairing, None, True, tuple(notes))
+        yield from results
+
+    def _decoded(self, blank: Result, number: int, conf: float) -> Result:
+        kit = self._kit
+        assert blank.width and blank.height
+        placement = place(self._recipe.preprocessing, blank.width, blank.height)
+        too_large = placement.canvas_width * placement.canvas_height > MAX_PIXELS
+        if too_large or placement != kit.manifest.images[number].placement:
+            raise BadInput(f"The kit {kit.folder} does not place {blank.label} as its recipe does.", "Make a new kit.")
+        if number in kit.record.errors:
+            return replace(blank, error=f"On the device: {kit.record.errors[number]}")
+        outputs = kit.outputs(number)
+        try:
+            require_numbers(outputs)
+            return replace(blank, detections=decode(self._recipe, outputs, 0, placement, conf), error=None)
+        except Refused as error:
+            return replace(blank, error=error.message)
+        except (ValueError, LookupError) as error:  # shapes that no graph of this recipe gives
+            return replace(blank, error=f"The outputs do not fit the recipe: {error}")
