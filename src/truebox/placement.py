@@ -10,9 +10,6 @@ import numpy as np
 from truebox.recipe import Preprocessing
 from truebox.tensors import Array
 
-MARGIN = 8
-"""Pixels of padding that a shape gear keeps: objects at the image's edge are judged partly by what lies beyond."""
-
 
 @dataclass(frozen=True)
 class Placement:
@@ -66,13 +63,13 @@ def _letterbox(pre: Preprocessing, size: tuple[int, int], width: int, height: in
     return Placement(width, height, w, h, canvas_w, canvas_h, left, top, ratio, ratio)
 
 
-def in_gear(place: Placement, gears: Sequence[tuple[int, int]], cell: int) -> Placement:
+def in_gear(place: Placement, gears: Sequence[tuple[int, int]], cell: int, margin: int) -> Placement:
     """Moves an image to the smallest gear that holds it and its margin, or leaves it where it is.
 
     Padding goes in whole cells of the coarsest stride, so every pixel keeps its position within its cell. A
     detector is sensitive to that position, far more than to how much padding there is.
     """
-    need_h, need_w = trimmed(place, cell)
+    need_h, need_w = trimmed(place, cell, margin)
     fitting = [
         (h * w, h, w) for h, w in gears if need_h <= h <= place.canvas_height and need_w <= w <= place.canvas_width
     ]
@@ -84,11 +81,11 @@ def in_gear(place: Placement, gears: Sequence[tuple[int, int]], cell: int) -> Pl
     return replace(place, canvas_height=height, canvas_width=width, top=top, left=left)
 
 
-def trimmed(place: Placement, cell: int) -> tuple[int, int]:
-    """The smallest canvas, (height, width), that keeps `MARGIN` of the padding on each side that has any."""
+def trimmed(place: Placement, cell: int, margin: int) -> tuple[int, int]:
+    """The smallest canvas, (height, width), that keeps `margin` of the padding on each side that has any."""
 
     def side(offset: int, length: int, full: int) -> int:
-        return full - sum(max(0, padding - MARGIN) // cell * cell for padding in (offset, full - offset - length))
+        return full - sum(max(0, padding - margin) // cell * cell for padding in (offset, full - offset - length))
 
     return (
         side(place.top, place.resized_height, place.canvas_height),

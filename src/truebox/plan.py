@@ -26,8 +26,8 @@ class Plan(Data):
     as the cores allow, so a plan keeps its character on a larger machine. `options` are the runtime's own.
 
     Three shortcuts trade a little fidelity for speed. `shape_gears` are canvases (height, width) smaller than the
-    recipe's, which leave out padding; `reduced_decoding` decodes large JPEGs at a fraction of their size; and
-    `resize_filter` stands in for the recipe's filter.
+    recipe's, which leave out all but `gear_margin` pixels of padding; `decoding_scales` are the factors by which a
+    large JPEG may be reduced as it is decoded; and `resize_filter` stands in for the recipe's filter.
     """
 
     recipe: Recipe
@@ -40,7 +40,8 @@ class Plan(Data):
     streams: PositiveInt | None = None
     batch_gears: tuple[PositiveInt, ...] = Field(default=(1,), min_length=1)
     shape_gears: tuple[tuple[PositiveInt, PositiveInt], ...] = ()
-    reduced_decoding: bool = False
+    gear_margin: NonNegativeInt = 0
+    decoding_scales: tuple[Literal[2, 4, 8], ...] = ()
     resize_filter: Filter | None = None
 
     def then(self, name: str, **options: JsonValue) -> Plan:

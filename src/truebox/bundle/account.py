@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from truebox.placement import MARGIN
 from truebox.plan import Plan
 from truebox.recipe import Columns, Dense, Grid, Listed, Preprocessing, Recipe
 
@@ -69,11 +68,12 @@ def shortcuts(plan: Plan) -> Iterator[str]:
     """What truebox's own pipeline does besides. The verdict was earned with these."""
     if plan.shape_gears:
         yield (
-            f"Padding is left out, in whole cells of the coarsest stride and keeping {MARGIN} pixels, on the smallest "
-            f"of these canvases that fits (height x width): {', '.join(f'{h}x{w}' for h, w in plan.shape_gears)}."
+            f"Padding is left out, in whole cells of the coarsest stride and keeping {plan.gear_margin} pixels, on the "
+            f"smallest of these canvases that fits (height x width): {', '.join(f'{h}x{w}' for h, w in plan.shape_gears)}."
         )
-    if plan.reduced_decoding:
-        yield "A large JPEG is decoded at 1/2, 1/4 or 1/8 scale, never smaller than it is to be resized to."
+    if plan.decoding_scales:
+        scales = " or ".join(f"1/{scale}" for scale in plan.decoding_scales)
+        yield f"A large JPEG is decoded at {scales} scale, never smaller than it is to be resized to."
     if plan.resize_filter:
         yield f"Images are resized with {_FILTERS[plan.resize_filter]}."
 

@@ -22,7 +22,7 @@ from truebox.graph.draft import Compile
 from truebox.graph.rewrites import cut_efficient_nms, cut_full_masks
 from truebox.graph.signature import Signature, signature_of
 from truebox.plan import Step
-from truebox.recipe import Data, Recipe
+from truebox.recipe import Recipe
 
 __all__ = ["FAMILIES", "Recognition", "UnknownGraph", "recognise"]
 
@@ -59,7 +59,7 @@ def recognise(path: Path, model: ir.Model, compile: Compile, family: str | None 
     if task := _OTHER_TASKS.get(signature.metadata.get("task", "")):
         raise not_a_detector(task)
 
-    cut, rewrites = _make_runnable(model)
+    cut, rewrites = make_runnable(model)
     side_files = SideFiles(path)
     clues = gather_clues(cut, compile, side_files, list(_likely_sizes(signature, side_files)))
     if clues is None:
@@ -76,7 +76,7 @@ def recognise(path: Path, model: ir.Model, compile: Compile, family: str | None 
     return Recognition(tuple(recipes), rewrites, tuple(dict.fromkeys(notes + clues.notes)))
 
 
-def _make_runnable(model: ir.Model) -> tuple[ir.Model, tuple[Step, ...]]:
+def make_runnable(model: ir.Model) -> tuple[ir.Model, tuple[Step, ...]]:
     model, steps = model.clone(), []
     for name, cut in (("cut-efficient-nms", cut_efficient_nms.cut), ("cut-full-masks", cut_full_masks.cut)):
         with suppress(Declined):
@@ -139,15 +139,5 @@ def _with_names(recipe: Recipe, clues: Clues) -> Recipe:
 
 def _fits(recipe: Recipe, signature: Signature) -> bool:
     pre = recipe.preprocessing
-    read = {*_tensors(recipe.decoding), *_tensors(recipe.masks)}
     inputs, outputs = ({spec.name for spec in specs} for specs in (signature.inputs, signature.outputs))
-    return {pre.tensor, *pre.side_inputs} == inputs and read <= outputs
-
-
-def _tensors(part: object) -> Iterator[str]:
-    if isinstance(part, tuple):
-        for item in part:
-            yield from _tensors(item)
-    elif isinstance(part, Data):
-        for key, value in part:
-            yield from [value] if key in ("tensor", "count") and value else _tensors(value)
+    return {pre.tensor, *pre.side_inputs} == inputs and recipe.output_names <= outputs

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import onnx_ir as ir
 
 from truebox.recipe import Recipe
-from truebox.tensors import Infer
+from truebox.tensors import Infer, Tensors
 
 Compile: TypeAlias = Callable[[ir.Model], Infer]
 """Makes a graph runnable, in fp32 on the reference runtime. Raises `Refused` if it will not load."""
@@ -22,8 +22,11 @@ class Draft:
     A rewrite is a function `(draft, **options) -> str` whose options are plain data. It edits `model`, and
     `recipe` if the signature changes, and returns a sentence on what it did. It decides first and edits
     afterwards: where it does not apply it raises `Declined`, with the reason, and leaves the draft untouched.
+
+    `samples` makes inputs of the user's tuning images, for a draft as it stands.
     """
 
     model: ir.Model
     recipe: Recipe
     compile: Compile
+    samples: Callable[[Draft], Sequence[Tensors]] = lambda _: ()

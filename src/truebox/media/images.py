@@ -17,7 +17,7 @@ from truebox.media.limits import MAX_PIXELS, check_size
 from truebox.media.orientation import upright, upright_size
 from truebox.tensors import Array
 
-__all__ = ["MAX_PIXELS", "Content", "Picture", "check_pixels", "picture_size", "read_picture"]
+__all__ = ["MAX_PIXELS", "Content", "Picture", "check_pixels", "is_jpeg", "picture_size", "read_picture"]
 
 Content: TypeAlias = Path | bytes | Array
 """A file, the bytes of one, or RGB uint8 pixels."""
@@ -115,3 +115,10 @@ def _is_jpeg(file: IO[bytes]) -> bool:
         raise BadInput("The file is empty.")
     file.seek(0)
     return start == jpeg.MAGIC
+
+
+def is_jpeg(content: Content) -> bool:
+    if isinstance(content, np.ndarray):
+        return False
+    with _opened(content) as file:
+        return _is_jpeg(file)

@@ -37,6 +37,16 @@ class Sample:
     def pick(self, indices: Iterable[int]) -> list[Item]:
         return [self.items[index] for index in indices]
 
+    def thinned(self, limit: int) -> Sample:
+        """Evenly spaced images, each on the side of the split where it was."""
+        kept, tuning = _spread(range(len(self.items)), limit), set(self.tuning)
+        return Sample(
+            items=tuple(self.pick(kept)),
+            tuning=tuple(new for new, old in enumerate(kept) if old in tuning),
+            judging=tuple(new for new, old in enumerate(kept) if old not in tuning),
+            offered=self.offered,
+        )
+
 
 def take_sample(items: Sequence[Item], scratch: Path, limit: int | None = None) -> Sample:
     """Splits by content, so that a copy of an image, which counts once, cannot land on both sides.

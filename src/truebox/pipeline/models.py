@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from truebox.errors import BadInput
+from truebox.feeding import feed
+from truebox.media.images import read_picture
+from truebox.media.resize import paint
 from truebox.media.sources import Item
 from truebox.pipeline.pipeline import Pipeline
+from truebox.placement import place
 from truebox.plan import Plan
 from truebox.recipe import Recipe
 from truebox.runtimes import runtime
@@ -17,7 +25,9 @@ if TYPE_CHECKING:
     import onnx_ir as ir
 
     from truebox.graph.draft import Draft
-    from truebox.tensors import Infer
+    from truebox.tensors import Infer, Tensors
+
+_MOST_SAMPLES = 32
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,7 @@ class Compiled:
     plan: Plan
     recipe: Recipe
     changes: tuple[str, ...] = ()
+    tuned: bool = False
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -49,6 +60,11 @@ class Planned:
     def names(self) -> tuple[str, ...]:
         return self.plan.recipe.class_names
 
+    @property
+    def tuned(self) -> bool:
+        """Whether it has seen the tuning images, which then cannot judge it."""
+        return bool(self.calibration)
+
     def but(self, **changes: object) -> Planned:
         """A copy with some of the plan changed."""
         return replace(self, plan=self.plan.but(**changes))
@@ -58,15 +74,31 @@ class Planned:
         from truebox.graph import rewrites
         from truebox.graph.draft import Draft
 
-        draft = Draft(read_graph(self.path), self.plan.recipe, compile_reference)
+        draft = Draft(read_graph(self.path), self.plan.recipe, compile_reference, self.samples)
         return draft, tuple(rewrites.apply(draft, step) for step in self.plan.rewrites)
+
+    def samples(self, draft: Draft) -> list[Tensors]:
+        """The calibration images as a draft's inputs, one image each."""
+        from truebox.graph.signature import signature_of
+        from truebox.graph.tracing import declared_batch
+
+        pre, batch = draft.recipe.preprocessing, declared_batch(draft) or 1
+        dtypes = {spec.name: spec.dtype for spec in signature_of(draft.model).inputs}
+        samples = []
+        for item in self.calibration[:_MOST_SAMPLES]:
+            with suppress(BadInput):  # the gate reports images that cannot be read
+                picture = read_picture(item.content)
+                placed = place(pre, picture.width, picture.height)
+                canvas = paint(picture.pixels, placed, pre.filter, pre.pad_value)
+                samples.append(feed(pre, dtypes, np.stack([canvas] * batch), [placed] * batch))
+        return samples
 
     def compile(self, folder: Path) -> Compiled:
         target = runtime(self.plan.runtime)
         target.support().require(self.plan)
         draft, changes = self.draft()
         folder.mkdir(parents=True, exist_ok=True)
-        return Compiled(target.compile(draft.model, self.plan, folder), self.plan, draft.recipe, changes)
+        return Compiled(target.compile(draft.model, self.plan, folder), self.plan, draft.recipe, changes, self.tuned)
 
     def open(self) -> Pipeline:
         folder = tempfile.TemporaryDirectory(prefix="truebox-", ignore_cleanup_errors=True)

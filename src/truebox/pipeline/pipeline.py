@@ -7,6 +7,7 @@ another. Threads share the engine's streams, and overlap because every heavy ste
 from __future__ import annotations
 
 import itertools
+import logging
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -113,16 +114,16 @@ class Pipeline(Running):
         pre, plan = self.recipe.preprocessing, self.plan
         started = time.perf_counter()
         try:
-            picture = read_picture(work.item.content, enough=self._enough if plan.reduced_decoding else None)
+            picture = read_picture(work.item.content, enough=self._enough if plan.decoding_scales else None)
         except BadInput as error:
             work.error = error.message
             return work
         decoded = time.perf_counter()
         work.place = full = place(pre, picture.width, picture.height)
         if plan.shape_gears:
-            work.place = in_gear(full, plan.shape_gears, self._cell)
+            work.place = in_gear(full, plan.shape_gears, self._cell, plan.gear_margin)
             work.via += (f"shape gear {work.place.canvas_height}x{work.place.canvas_width}",)
-        if plan.reduced_decoding:
+        if plan.decoding_scales:
             work.via += (f"decoding scale 1/{picture.reduction}",)
         work.pixels = paint(picture.pixels, work.place, plan.resize_filter or pre.filter, pre.pad_value)
         self.seconds["decoding"] += decoded - started
@@ -130,8 +131,9 @@ class Pipeline(Running):
         return work
 
     def _enough(self, width: int, height: int) -> tuple[int, int]:
-        placed = place(self.recipe.preprocessing, width, height)
-        return placed.resized_width, placed.resized_height
+        most = spare_scale(place(self.recipe.preprocessing, width, height))
+        scale = max((scale for scale in self.plan.decoding_scales if scale <= most), default=1)
+        return width // scale, height // scale
 
     def _detect(self, group: list[_Work], recipe: Recipe, settings: Settings) -> None:
         gear = self._gear(len(group), settings)
@@ -190,10 +192,12 @@ class Pipeline(Running):
 
     def _batch_size(self, settings: Settings) -> int:
         if self._fixed_batch and (settings.batch or 1) > self._fixed_batch:
-            raise Refused(
-                f"The model's batch size is fixed at {self._fixed_batch}, so it cannot take {settings.batch}.",
-                f"`truebox build --batch 1,{settings.batch}` frees it.",
-            )
+            problem = f"The model's batch size is fixed at {self._fixed_batch}, so it cannot take {settings.batch}."
+            hint = f"`truebox build --batch 1,{settings.batch}` frees it."
+            if settings.strict:
+                raise Refused(problem, hint)
+            logging.getLogger("truebox").warning("%s It runs at its own. %s", problem, hint)
+            return self._fixed_batch
         return settings.batch or self._fixed_batch or max(self.plan.batch_gears)
 
     def _declared_batch(self) -> int | None:
@@ -213,6 +217,11 @@ class Pipeline(Running):
         else:
             return
         raise BadInput(f"The recipe {problem}.", "Correct the tensor names in the recipe.")
+
+
+def spare_scale(placed: Placement) -> int:
+    """By how much an image could be reduced as it is decoded, and still be as large as it is to be resized to."""
+    return min(placed.width // placed.resized_width, placed.height // placed.resized_height)
 
 
 def coarsest_stride(recipe: Recipe) -> int:

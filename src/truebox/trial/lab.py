@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -17,7 +18,7 @@ from truebox.gate.verdict import Observed, Rules, Verdict
 from truebox.media.sample import take_sample
 from truebox.media.sources import Item, Source, expand
 from truebox.pipeline.isolated import Isolated
-from truebox.pipeline.models import Planned
+from truebox.pipeline.models import Compiled, Planned
 from truebox.pipeline.saved import NOT_SAVED, Saved
 from truebox.pipeline.subject import LOW_CONF, Settings, Subject
 from truebox.pipeline.worker import Worker
@@ -41,7 +42,7 @@ class Lab:
     """`limit` caps how many of the images are used."""
 
     def __init__(self, images: Source | Iterable[Source], rules: Rules, limit: int | None = None) -> None:
-        self.rules = rules
+        self.rules, self.started = rules, time.monotonic()
         self._offered = list(expand(images))  # type: ignore[arg-type]
         if not self._offered:
             raise BadInput("No images were given.", "Give a folder of images like those that the model will see.")
@@ -59,6 +60,11 @@ class Lab:
 
     def __exit__(self, *_: object) -> None:
         self._resources.close()
+
+    def thin(self, limit: int) -> None:
+        """Uses fewer of the images from here on. Earlier observations no longer line up with the sample."""
+        self.sample = self.sample.thinned(limit)
+        self.everything = tuple(range(len(self.sample.items)))
 
     def resolve(self, written: str | os.PathLike[str], overrides: Overrides, like: Resolved | None = None) -> Resolved:
         """A float graph that is asked to run in int8 is quantised, on the tuning images."""
@@ -106,7 +112,7 @@ class Lab:
         A candidate that was calibrated is judged only on the images that it has not seen.
         """
         subject = candidate.subject if isinstance(candidate, Resolved) else candidate
-        indices = self.sample.judging if isinstance(subject, Planned) and subject.calibration else self.everything
+        indices = self.sample.judging if isinstance(subject, Planned | Compiled) and subject.tuned else self.everything
         observed, trusted = self.observe(candidate, indices, doing), reference.pick(indices)
         if isinstance(subject, Saved):
             if batches:

@@ -35,7 +35,7 @@ class Overrides:
     """What the user says about the subjects, in place of what would be recognised."""
 
     family: str | None = None
-    recipe: Path | None = None
+    recipe: Path | Recipe | None = None
     labels: Path | None = None
     results_size: tuple[int, int] | None = None
     results_conf: float | None = None
@@ -87,7 +87,7 @@ def read_model(
     like: Resolved | None,
 ) -> Resolved:
     """A graph with the signature of `like` gets its recipe: guessing a better one would hide the graph's fault."""
-    from truebox.families.recognise import Recognition, recognise
+    from truebox.families.recognise import Recognition, make_runnable, recognise
     from truebox.graph.signature import outline, signature_of
 
     plan = Plan(recipe=_NO_RECIPE, runtime=runtime_name, precision=precision)
@@ -103,10 +103,13 @@ def read_model(
     if like and like.recipe and like.signature and (names := same_tensors(like.signature, signature)) is not None:
         needed = like.subject.plan.rewrites if isinstance(like.subject, Planned) and not native else ()
         found = Recognition((like.recipe.renamed(names).but(origin="the reference"),), needed)
+    elif isinstance(overrides.recipe, Recipe):
+        found = Recognition((overrides.recipe,), make_runnable(model)[1])
     elif overrides.recipe:
         from truebox.formats.documents import read_document
 
-        found = Recognition((read_document(overrides.recipe, Recipe).but(origin=str(overrides.recipe)),))
+        given = read_document(overrides.recipe, Recipe).but(origin=str(overrides.recipe))
+        found = Recognition((given,), make_runnable(model)[1])
     else:
         found = recognise(path, model, (lambda _: engine.stream()) if native else compile_reference, overrides.family)
 

@@ -23,9 +23,22 @@ REWRITES: dict[str, str] = {
     "host-nms": "host_nms:host_nms",
     "fp16": "fp16:fp16",
     "keep-fp32": "keep_fp32:keep_fp32",
+    "bf16": "bf16:bf16",
+    "standard-operators": "standard_operators:standard_operators",
+    "bypass": "bypass:bypass",
+    "correct-pixels": "correct_inputs:correct_pixels",
+    "correct-layout": "correct_inputs:correct_layout",
+    "swap-sides": "correct_inputs:swap_sides",
+    "correct-boxes": "correct_outputs:correct_boxes",
+    "correct-scores": "correct_outputs:correct_scores",
+    "correct-classes": "correct_outputs:correct_classes",
+    "shift-masks": "correct_outputs:shift_masks",
     "focus-conv": "focus_conv:focus_conv",
     "cut-head": "cut_head:cut_head",
     "uint8-input": "uint8_input:uint8_input",
+    "pair-pixels": "pair_pixels:pair_pixels",
+    "free-size": "free_size:free_size",
+    "int8": "int8:int8",
 }
 
 

@@ -1,0 +1,113 @@
+"""Mixed int8: quantise everything, and if that fails the gate, give back the layers that harm most for what they save."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from truebox import progress
+from truebox.builder.search import Attempt, Search
+from truebox.detections import Detections, box_iou
+from truebox.errors import TrueboxError
+from truebox.graph.rewrites.int8 import layers_of
+from truebox.media.sources import Item
+from truebox.pipeline.models import Planned
+from truebox.pipeline.subject import Settings
+from truebox.plan import Plan
+
+_GROUPS = 20
+_RANKING_IMAGES = 8
+_SHARES_KEPT = (0.12, 0.3, 0.55)  # of the work
+_WORTHWHILE = 1.08
+_CALIBRATING = 2  # in ordinary attempts
+
+
+@dataclass(frozen=True)
+class Group:
+    """Neighbouring convolutions. Quantised alone, they change the detections by `harm`."""
+
+    names: tuple[str, ...]
+    work: int
+    harm: float = 0.0
+
+
+def try_int8(search: Search, name: str, floating: Planned) -> None:
+    """`name` has a {} for the precision. The search stops once int8 could no longer win on speed."""
+    base = replace(floating, calibration=tuple(search.lab.sample.pick(search.lab.sample.tuning)))
+    rival = search.best
+    whole = search.attempt(name.format("int8"), quantised(base), _CALIBRATING)
+    if whole is None or not _promising(search, whole, rival):
+        return
+    if not search.has_time(name.format("mixed int8"), 4):
+        return
+    try:
+        groups = _ranked(search, base)
+    except TrueboxError as error:
+        search.skipped.append(f"{name.format('mixed int8')} ({error.message})")
+        return
+    for keep in dict.fromkeys(kept_for(groups, share) for share in _SHARES_KEPT):
+        attempt = search.attempt(name.format(f"int8 but {len(keep)} layers"), quantised(base, keep))
+        if attempt is None or not _promising(search, attempt, rival):
+            return
+
+
+def quantised(base: Planned, keep: Sequence[str] = ()) -> Planned:
+    plan: Plan = base.plan.then("int8", keep=list(keep))
+    return replace(base, plan=plan.but(precision="int8", options={**plan.options, "float": base.plan.precision}))
+
+
+def kept_for(groups: Sequence[Group], share: float) -> tuple[str, ...]:
+    """The most harmful for their work, up to a share of all the work. At least one group."""
+    room, kept = share * sum(group.work for group in groups), list[str]()
+    for group in sorted(groups, key=lambda group: -group.harm / group.work):
+        if group.work <= room or not kept:
+            room -= group.work
+            kept += group.names
+    return tuple(kept)
+
+
+def _promising(search: Search, attempt: Attempt, rival: Attempt | None) -> bool:
+    """Whether it is out only for its accuracy, and has speed to spare for mending that."""
+    if search.passed(attempt) or attempt.problem or not search.speed(attempt):
+        return False
+    too_few = attempt.trial is not None and attempt.trial.verdict.verdict == "inconclusive"
+    return not too_few and (rival is None or search.speed(attempt) >= _WORTHWHILE * search.speed(rival))
+
+
+def _ranked(search: Search, base: Planned) -> list[Group]:
+    lab = search.lab
+    richest = sorted(lab.sample.tuning, key=lambda i: -float(search.reference.results[i].detections.scores[:20].sum()))
+    items = lab.sample.pick(richest[:_RANKING_IMAGES])
+    exact = base.but(precision="fp32", shape_gears=(), batch_gears=(1,))
+    groups = lab.worker.call(_grouped, exact)
+    truth = lab.worker.call(_detect, exact, items)
+    ranked = []
+    for group in progress.track(groups, "Ranking layers by harm", len(groups)):
+        if not search.has_time("the ranking of layers", 1):
+            raise TrueboxError("out of time")
+        others = [name for other in groups if other is not group for name in other.names]
+        found = lab.worker.call(_detect, quantised(exact, others), items)
+        ranked.append(replace(group, harm=sum(itertools.starmap(_harm, zip(truth, found, strict=True)))))
+    return ranked
+
+
+def _grouped(base: Planned) -> list[Group]:
+    layers = layers_of(base.draft()[0])
+    runs = np.array_split(np.array(list(layers), object), min(_GROUPS, len(layers)))
+    return [Group(tuple(names), sum(layers[name].work for name in names)) for names in runs]
+
+
+def _detect(subject: Planned, items: Sequence[Item]) -> list[Detections]:
+    with subject.open() as pipeline:
+        return [result.detections for result in pipeline.stream(items, Settings(conf=0.02))]
+
+
+def _harm(truth: Detections, found: Detections) -> float:
+    """Unlike agreement, this moves smoothly, so a few images can rank layers that each do little harm."""
+    truth = truth[truth.scores >= 0.15]
+    overlap = box_iou(truth.boxes, found.boxes) * (truth.class_ids[:, None] == found.class_ids[None, :])
+    cost = np.abs(truth.scores[:, None] - found.scores[None, :]) + 0.4 * (1 - overlap)
+    return float((cost.min(axis=1, initial=0.15) ** 2).sum())

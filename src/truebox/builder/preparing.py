@@ -1,0 +1,61 @@
+"""The rewrites that every candidate starts from. Each is tried once, and left out if it declines."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from truebox.builder.wishes import Wishes
+from truebox.errors import BadInput, Declined, Refused
+from truebox.graph import rewrites
+from truebox.graph.signature import signature_of
+from truebox.graph.tracing import declared_batch
+from truebox.pipeline.models import Planned
+from truebox.pipeline.pipeline import coarsest_stride
+from truebox.plan import Step
+
+_INSIDE = ("dequantise", "simplify", "focus-conv")
+_AT_THE_ENDS = ("cut-head", "uint8-input", "pair-pixels")
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """`cell` is the coarsest stride, if the graph can be made to take any size; `takes_batches`, if it has a free batch."""
+
+    subject: Planned
+    is_quantised: bool
+    takes_batches: bool
+    cell: int | None = None
+
+
+def prepare(model: Planned, wishes: Wishes, tuned: bool) -> Prepared:
+    """Untuned, the graph gets only what the wishes need: the fallback for one that a rewrite would harm."""
+    draft, _ = model.draft()
+    steps = list(model.plan.rewrites)
+
+    def apply(name: str) -> None:
+        rewrites.apply(draft, Step(name=name))
+        steps.append(Step(name=name))
+
+    def applies(name: str) -> bool:
+        try:
+            apply(name)
+        except (Declined, Refused):
+            return False
+        return True
+
+    if tuned:
+        for name in _INSIDE if wishes.keep_io else ("to-float", *_INSIDE):
+            applies(name)
+    if max(wishes.batches, default=1) > 1:
+        try:
+            apply("free-batch")
+        except Declined as error:
+            raise BadInput(f"The model cannot be given other batch sizes. {error.message}", error.hint) from None
+    if tuned and not wishes.keep_io:
+        for name in _AT_THE_ENDS:
+            applies(name)
+    subject = model.but(rewrites=tuple(steps), batch_gears=wishes.batches or (1,))
+    is_quantised, takes_batches = signature_of(draft.model).is_quantised, declared_batch(draft) is None
+    has_padding = draft.recipe.preprocessing.geometry.startswith("letterbox")
+    any_size = tuned and has_padding and not wishes.keep_io and applies("free-size")
+    return Prepared(subject, is_quantised, takes_batches, coarsest_stride(draft.recipe) if any_size else None)

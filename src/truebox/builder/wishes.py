@@ -1,0 +1,67 @@
+"""What the user asks of a build."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from truebox.errors import BadInput, Unavailable
+from truebox.pipeline.worker import Worker
+from truebox.runtimes import RUNTIMES, check_name, support_of
+from truebox.runtimes.base import Support
+from truebox.trial.subjects import as_precision
+
+
+@dataclass(frozen=True)
+class Wishes:
+    runtime: str | None = None
+    precision: str | None = None
+    device: int = 0
+    goal: str = "throughput"
+    size: tuple[int, int] | None = None
+    batches: tuple[int, ...] = ()
+    keep_io: bool = False
+    plan: Path | None = None
+    budget: float = 270
+    canaries: bool = True
+
+    def __post_init__(self) -> None:
+        if self.runtime:
+            check_name(self.runtime)
+        if self.precision:
+            as_precision(self.precision)
+        if self.goal not in ("throughput", "latency"):
+            raise BadInput(f"There is no goal called {self.goal!r}.", "Use throughput or latency.")
+        if not self.budget > 0:
+            raise BadInput(f"The budget is {self.budget:g} seconds.", "Give a positive number.")
+        if any(batch < 1 for batch in self.batches):
+            raise BadInput("A batch size is less than 1.", "Give sizes such as 1, 2 and 4.")
+        if self.plan and (self.runtime or self.precision or self.device or self.size or self.batches or self.keep_io):
+            raise BadInput("A plan already settles the runtime, precision, size, batches and inputs.", "Give it alone.")
+
+    def allows(self, precision: str) -> bool:
+        return self.precision in (None, precision)
+
+    def runtimes(self, worker: Worker) -> tuple[list[Support], list[str]]:
+        """Those to try, and a note for each that is missing. One that was asked for by name must be there."""
+        found, notes = [], []
+        for name in [self.runtime] if self.runtime else RUNTIMES:
+            try:
+                support = worker.call(support_of, name)
+            except Unavailable as error:
+                if self.runtime:
+                    raise
+                notes.append(f"{error.message} Its candidates were not tried.")
+                continue
+            if self.runtime and not support.deploys:
+                raise BadInput(f"{name} imitates a device, and is not for deploying.", "Use it with `truebox verify`.")
+            found += [support] if support.deploys else []
+        able = [support for support in found if not self.precision or self.precision in support.precisions]
+        if not able:
+            have = "; ".join(f"{support.runtime} runs {', '.join(support.precisions)}" for support in found)
+            raise Unavailable(f"Nothing here can run {self.precision or 'a model'}. {have}.", "See `truebox doctor`.")
+        if self.device:
+            raise Unavailable(
+                f"There is no device {self.device}: these runtimes run on the CPU.", "Leave out --device."
+            )
+        return able, notes

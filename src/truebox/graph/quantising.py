@@ -1,0 +1,143 @@
+"""Learns int8 weights and activation ranges for a graph's convolutions, from images and with no labels.
+
+Three things keep a detector's scores where plain post-training quantisation loses them. Each input channel gets its
+own range, which is folded into the weights. Each weight's rounding error is made up for by the weights not yet
+rounded, as far as their inputs are correlated (the GPTQ method). And the bias absorbs the mean error that is left.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+import scipy.linalg
+from numpy.lib.stride_tricks import sliding_window_view
+
+from truebox.graph import edit
+from truebox.graph.draft import Draft
+from truebox.tensors import Array, Tensors
+
+_PATCHES = 256  # from each image, for each layer
+_HEADROOM = 1.3  # other images reach higher than the few that were seen
+_DAMPING = 0.01
+_LONGEST_COMPENSATED = 2304  # weights for each output; the cost grows with the cube
+_SHORTEST = 32  # below this, a layer's time goes on its activation function and on memory, which int8 does not speed up
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A convolution of codes, `input * scales + zero` rounded to uint8, with `weights * steps` and `bias`.
+
+    `work` is its multiplications for one image.
+    """
+
+    scales: Array
+    zero: int
+    weights: Array
+    steps: Array
+    bias: Array
+    work: int
+
+
+def worth_quantising(model: ir.Model) -> list[ir.Node]:
+    """The dense 2-D convolutions. Depthwise ones, and the one that reads the image, run no faster in int8."""
+    found = []
+    for node in model.graph:
+        weights = edit.constant(node.inputs[1]) if edit.is_op(node, "Conv") else None
+        if weights is None or weights.ndim != 4 or weights.dtype != np.float32 or edit.attribute(node, "group", 1) != 1:
+            continue
+        has_fixed_bias = edit.operand(node, 2) is None or edit.constant(node.inputs[2]) is not None
+        if weights[0].size >= _SHORTEST and weights.shape[1] >= 8 and has_fixed_bias:
+            found.append(node)
+    return found
+
+
+def learn(draft: Draft, samples: Sequence[Tensors]) -> dict[str, Layer]:
+    """By node name."""
+    model = draft.model.clone()
+    convolutions = worth_quantising(model)
+    seen = {node: _Seen(node) for node in convolutions}
+    model.graph.outputs.clear()
+    model.graph.outputs.extend(dict.fromkeys(edit.operands(node)[0] for node in convolutions))
+    infer, random = draft.compile(model), np.random.default_rng(0)
+    for inputs in samples:
+        tensors = infer(inputs)
+        for node, statistics in seen.items():
+            statistics.add(tensors[edit.operands(node)[0].name or ""][0], random)
+    return {node.name or "": statistics.layer() for node, statistics in seen.items()}
+
+
+class _Seen:
+    """What one convolution was fed: each channel's range, and the first two moments of its patches."""
+
+    def __init__(self, node: ir.Node) -> None:
+        weights, bias = edit.constant(node.inputs[1]), edit.constant(edit.operand(node, 2))
+        assert weights is not None
+        self.weights, self.bias = weights, np.zeros(len(weights), np.float32) if bias is None else bias
+        self.strides = edit.attribute(node, "strides", [1, 1])
+        length = weights[0].size
+        self.low = self.high = np.zeros(weights.shape[1], np.float32)
+        self.count, self.work, self.total = 0, 0, np.zeros(length)
+        self.products = np.zeros((length, length), np.float32) if length <= _LONGEST_COMPENSATED else None
+
+    def add(self, maps: Array, random: np.random.Generator) -> None:
+        self.low, self.high = np.minimum(self.low, maps.min((1, 2))), np.maximum(self.high, maps.max((1, 2)))
+        self.work = self.weights.size * maps[0].size // int(np.prod(self.strides))
+        kernel = self.weights.shape[2:]
+        if min(maps.shape[1:]) < max(kernel):
+            maps = np.pad(maps, [(0, 0), (0, kernel[0]), (0, kernel[1])])
+        windows = sliding_window_view(maps, kernel, (1, 2))
+        rows, columns = (random.integers(0, side, _PATCHES) for side in windows.shape[1:3])
+        patches = windows[:, rows, columns].transpose(1, 0, 2, 3).reshape(_PATCHES, -1)
+        self.count, self.total = self.count + _PATCHES, self.total + patches.sum(axis=0)
+        if self.products is not None:
+            self.products += patches.T @ patches
+
+    def layer(self) -> Layer:
+        scales, zero = _codes(self.low, self.high * _HEADROOM)
+        per_weight = np.repeat(scales, self.weights[0, 0].size).astype(np.float64)
+        exact = self.weights.reshape(len(self.weights), -1) / per_weight
+        steps = np.maximum(np.abs(exact).max(axis=1), 1e-12) / 127
+        mean = self.total / self.count * per_weight
+        if self.products is None:
+            rounded = np.rint(exact / steps[:, None])
+        else:
+            covariance = self.products / self.count * np.outer(per_weight, per_weight) - np.outer(mean, mean)
+            rounded = _round_with_compensation(exact / steps[:, None], covariance)
+        bias = self.bias + (exact - rounded * steps[:, None]) @ mean
+        weights = rounded.reshape(self.weights.shape).astype(np.int8)
+        return Layer(scales, zero, weights, steps.astype(np.float32), bias.astype(np.float32), self.work)
+
+
+def _codes(low: Array, high: Array) -> tuple[Array, int]:
+    """Each channel's scale, and the zero point, which they must share because padding is written as it.
+
+    A channel's range is the geometric mean of its own and the widest: its own alone would clip one that the images
+    happened not to excite.
+    """
+    above = np.sqrt(np.maximum(high, 1e-6) * max(high.max(), 1e-6))
+    below = np.sqrt(low * low.min())
+    zeros = np.arange(1, 255)[:, None] if below.any() else np.zeros((1, 1), int)
+    widths = np.maximum(above / (255 - zeros), below / np.maximum(zeros, 1))
+    best = int((widths**2).sum(axis=1).argmin())
+    exact_in_bf16 = (1 / widths[best]).astype(np.float32).view(np.uint32) & np.uint32(0xFFFF0000)
+    return exact_in_bf16.view(np.float32), int(zeros[best, 0])
+
+
+def _round_with_compensation(exact: Array, covariance: Array) -> Array:
+    covariance[np.diag_indices_from(covariance)] += _DAMPING * covariance.diagonal().mean() + 1e-3
+    # The upper Cholesky factor of the inverse, without forming the inverse.
+    factor, _ = scipy.linalg.lapack.dtrtri(np.linalg.cholesky(covariance[::-1, ::-1])[::-1, ::-1])
+    spread = (factor / factor.diagonal()[:, None]).astype(np.float32)
+    waiting = np.array(exact.T, np.float32, order="C")
+    rounded, errors = np.empty_like(waiting), np.empty_like(waiting)
+    for start in range(0, len(waiting), 64):
+        end = min(start + 64, len(waiting))
+        for row in range(start, end):
+            wanted = waiting[row] - spread[start:row, row] @ errors[start:row]
+            rounded[row] = np.clip(np.rint(wanted), -127, 127)
+            errors[row] = wanted - rounded[row]
+        waiting[end:] -= spread[start:end, end:].T @ errors[start:end]
+    return rounded.T

@@ -1,0 +1,83 @@
+"""Quantises convolutions, as QuantizeLinear and DequantizeLinear pairs that runtimes fuse into int8 kernels."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from truebox.errors import Declined
+from truebox.graph import edit
+from truebox.graph.draft import Draft
+from truebox.graph.files import graph_bytes
+from truebox.graph.quantising import Layer, learn, worth_quantising
+from truebox.graph.rewrites.opset import converted
+from truebox.tensors import Array
+
+_last_learnt: dict[bytes, dict[str, Layer]] = {}
+"""A search quantises one graph many times over, with other layers kept each time."""
+
+
+def int8(draft: Draft, keep: Sequence[str] = ()) -> str:
+    """`keep` names the convolutions that stay in float. So does everything that is not a convolution."""
+    kept = {node.name for node in edit.nodes_named(draft.model, keep)}
+    layers = layers_of(draft)
+    model = converted(draft.model, 13) if edit.opset_of(draft.model) < 13 else edit.copy_of(draft.model)
+    edit.infer_shapes(model)
+    chosen = [node for node in model.graph if node.name in layers and node.name not in kept]
+    if not chosen:
+        raise Declined("Every convolution is kept in float.")
+    coded: dict[tuple[ir.Value, bytes, int], ir.Value] = {}
+
+    def codes(value: ir.Value, scales: Array, zero: int) -> ir.Value:
+        """Made before a Concat, where the producers' kernels can write them directly."""
+        key = (value, scales.tobytes(), zero)
+        if key in coded:
+            return coded[key]
+        if parts := _joined_channels(value):
+            shares = np.split(scales, np.cumsum([count for _, count in parts])[:-1])
+            inputs = [codes(part, share, zero) for (part, _), share in zip(parts, shares, strict=True)]
+            coded[key] = edit.insert(model.graph, "Concat", inputs, axis=1)
+        else:
+            scaled = edit.insert(model.graph, "Mul", [value, scales.reshape(1, -1, 1, 1)])
+            whole = edit.insert(model.graph, "QuantizeLinear", [scaled, np.float32(1), np.uint8(zero)])
+            coded[key] = edit.insert(model.graph, "DequantizeLinear", [whole, np.float32(1), np.uint8(zero)])
+        return coded[key]
+
+    for node in chosen:
+        layer = layers[node.name or ""]
+        stored = [layer.weights, layer.steps, np.zeros(len(layer.steps), np.int8)]
+        edit.set_input(node, 0, codes(edit.operands(node)[0], layer.scales, layer.zero))
+        edit.set_input(node, 1, edit.insert(node, "DequantizeLinear", stored, axis=0))
+        edit.set_input(node, 2, layer.bias)
+    edit.tidy(model)
+    draft.model = model
+    total = sum(edit.is_op(node, "Conv") for node in model.graph)
+    return f"{len(chosen)} of {total} convolutions were quantised to int8."
+
+
+def layers_of(draft: Draft) -> dict[str, Layer]:
+    if not worth_quantising(draft.model):
+        raise Declined("The graph has no float32 convolutions that int8 would speed up.")
+    samples = draft.samples(draft)
+    if not samples:
+        raise Declined("int8 needs images to calibrate on.", "Give more images.")
+    digest = hashlib.sha256(graph_bytes(draft.model))
+    for inputs in samples:
+        digest.update(inputs[draft.recipe.preprocessing.tensor].data)
+    if digest.digest() not in _last_learnt:
+        _last_learnt.clear()
+        _last_learnt[digest.digest()] = learn(draft, samples)
+    return _last_learnt[digest.digest()]
+
+
+def _joined_channels(value: ir.Value) -> list[tuple[ir.Value, int]]:
+    """The inputs of the Concat over channels that made this value, each with its number of channels."""
+    concat = edit.made_by(value, "Concat")
+    if concat is None or edit.attribute(concat, "axis") not in (1, -3):
+        return []
+    parts = [(part, part.shape[1] if part.shape else None) for part in edit.operands(concat)]
+    known = [(part, count) for part, count in parts if isinstance(count, int)]
+    return known if len(known) == len(parts) else []
