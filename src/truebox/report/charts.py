@@ -53,16 +53,15 @@ def scores(comparison: Comparison) -> Chart | None:
     """
     if not comparison.by_score:
         return None
-    points = [("paired", *pair) for pair in zip(*comparison.score_pairs(), strict=True)]
+    points = [("paired", x, y) for x, y in zip(*comparison.score_pairs(), strict=True)]
     for image in comparison.images:
         for side, other, partnered in image.sides():
             lone = side.found[side.confident & ~partnered]
             same = box_iou(lone.boxes, other.found.boxes) >= _SAME_OBJECT_IOU
             same &= lone.class_ids[:, None] == other.found.class_ids[None, :]
             both = (lone.scores, (same * other.found.scores).max(axis=1, initial=0))
-            points += [
-                ("alone", *pair) for pair in zip(*(both if side is image.reference else both[::-1]), strict=True)
-            ]
+            across, up = both if side is image.reference else both[::-1]
+            points += [("alone", x, y) for x, y in zip(across, up, strict=True)]
     cells = Counter((kind, _cell(x), _cell(y)) for kind, x, y in points)
     marks = [Mark(x, 100 - y, kind, round(min(8, 2.5 * count**0.25), 1)) for (kind, x, y), count in cells.items()]
     ticks = [(percent, f"{percent / 100:g}") for percent in range(0, 101, 25)]

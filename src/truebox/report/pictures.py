@@ -98,7 +98,11 @@ def _jpeg(pixels: Array, ratio: float) -> str:
     """Encoded afresh, so that no metadata, such as where a photo was taken, goes with it."""
     height, width = (max(1, round(side * ratio)) for side in pixels.shape[:2])
     small = resize(pixels, width, height, "area")
-    return base64.b64encode(cv2.imencode(".jpg", small[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 72])[1].data).decode()
+    quality = (
+        72 if max(width, height) > _HEIGHT else 90
+    )  # a small image is enlarged on the page, and its artefacts with it
+    _, encoded = cv2.imencode(".jpg", small[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, quality])
+    return base64.b64encode(encoded.tobytes()).decode()
 
 
 def _panel(side: Side, partnered: Array, scale: float, width: int) -> Panel:

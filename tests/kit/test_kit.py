@@ -1,0 +1,232 @@
+import ast
+import io
+import json
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import truebox
+from truebox.cli import invoke
+from truebox.demo import MODEL
+from truebox.demo.broken import swap_red_and_blue
+from truebox.demo.scenes import write_scenes
+from truebox.errors import BadInput
+from truebox.feeding import feed
+from truebox.formats import kit as files
+from truebox.kit import script
+from truebox.kit.pack import encode, pack
+from truebox.media.sources import expand
+from truebox.pipeline.subject import Settings
+from truebox.placement import place
+from truebox.recipe import Preprocessing
+from truebox.trial.reading import Overrides
+from truebox.trial.subjects import resolve
+
+IMAGES = 16
+FIRST = "outputs/000000.npz"
+
+
+def run(kit, *arguments, before="pass"):
+    """In a process that cannot import truebox. `before` is a line of Python that stands in for a faulty device."""
+    start = "import runpy, sys; sys.modules['truebox'] = None; del sys.argv[0]"
+    code = f"{start}\n{before}\nrunpy.run_path(sys.argv[0], run_name='__main__')"
+    command = [sys.executable, "-c", code, str(kit / "run.py"), "--runtime", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+
+def on_third_input(action):
+    return (
+        "import itertools, os, onnxruntime; S = onnxruntime.InferenceSession; real, count = S.run, itertools.count()\n"
+        f"S.run = lambda *arguments: {action} if next(count) == 2 else real(*arguments)"
+    )
+
+
+def results(kit, images):
+    with resolve(kit, Overrides(), (), None).subject.open() as running:
+        return list(running.stream(expand([images]), Settings()))
+
+
+def edit(path, change):
+    document = json.loads(path.read_bytes())
+    change(document)
+    path.write_text(json.dumps(document))
+
+
+@pytest.fixture(scope="module")
+def images(tmp_path_factory):
+    return write_scenes(tmp_path_factory.mktemp("images"), IMAGES)[0].parent
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory, images):
+    folder = tmp_path_factory.mktemp("kit")
+    assert invoke(["kit", str(MODEL), "--images", str(images), "-o", str(folder)]) == 0
+    assert run(folder, "onnxruntime").returncode == 0
+    return folder
+
+
+@pytest.fixture
+def kit(original, tmp_path):
+    return Path(shutil.copytree(original, tmp_path / "kit"))
+
+
+def test_the_script_is_python_37_and_needs_only_numpy_and_a_runtime(kit):
+    tree = ast.parse((kit / "run.py").read_text(encoding="utf-8"), feature_version=(3, 7))
+    imported = {alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names}
+    imported |= {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
+    assert {name.split(".")[0] for name in imported} - sys.stdlib_module_names == {"numpy", "onnxruntime", "openvino"}
+
+
+@pytest.mark.parametrize("layout", ["nchw", "nhwc", "chw"])
+@pytest.mark.parametrize(
+    ("dtype", "scaling"),
+    [
+        ("float32", {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225), "channels": "bgr"}),
+        ("float16", {}),
+        ("uint8", {"divisor": 1}),
+    ],
+)
+def test_the_device_gets_exactly_the_recipes_tensors(tmp_path, layout, dtype, scaling):
+    sides = {"size": "original-wh", "file": "pixel-mask"}
+    pre = Preprocessing(tensor="x:0", size=(24, 40), geometry="letterbox", layout=layout, side_inputs=sides, **scaling)
+    dtypes, placement = {"x:0": dtype, "size": "int64", "file": "bool"}, place(pre, 50, 70)
+    canvas = np.random.default_rng(0).integers(0, 256, (24, 40, 3), np.uint8)
+    batch = 1 if layout == "chw" else 2
+    np.savez(tmp_path / "in.npz", **encode(pre, dtypes, canvas, placement))
+    got = script.read_inputs(tmp_path / "in.npz", {"recipe": {"preprocessing": pre.model_dump()}, "batch": batch})
+    wanted = feed(pre, dtypes, np.stack([canvas] * batch), [placement] * batch)
+    assert got.keys() == wanted.keys()
+    for name, array in wanted.items():
+        np.testing.assert_array_equal(got[name], array, strict=True)
+        assert got[name].flags.c_contiguous
+
+
+def test_round_trip_pairs_by_content_and_says_what_ran(kit, images, tmp_path):
+    renamed = tmp_path / "renamed"
+    write_scenes(renamed, 1, first_seed=99)
+    for number, path in enumerate(sorted(images.iterdir(), reverse=True)):
+        shutil.copy(path, renamed / f"{number:02}.jpg")
+    assert run(kit, "openvino").returncode == 0
+    verdict = truebox.verify(MODEL, kit, renamed)
+    assert (verdict.verdict, verdict.agreement, verdict.images) == ("pass", 1, IMAGES)
+    assert verdict.fit > 0.999
+    assert str(verdict.candidate).startswith("openvino fp32 on cpu (a kit")
+    assert "The kit does not hold 1 of these images." in verdict.notes
+
+
+def test_a_device_that_sees_something_else_fails(kit, images):
+    swap_red_and_blue(MODEL, kit / "model.onnx")
+    assert run(kit, "onnxruntime").returncode == 0
+    assert "agreement" in truebox.verify(MODEL, kit, images).broken
+
+
+def test_a_failure_on_one_input_is_survived_and_reported(kit, images):
+    assert run(kit, "onnxruntime", before=on_third_input("1 / 0")).returncode == 3
+    errors = {index: result.error for index, result in enumerate(results(kit, images)) if result.error}
+    assert errors == {2: "On the device: ZeroDivisionError: division by zero"}
+
+
+def test_a_crash_does_not_pass_on_the_outputs_of_an_earlier_run(kit, images):
+    run(kit, "onnxruntime", before=on_third_input("os._exit(9)"))
+    with pytest.raises(BadInput, match=rf"partly run: it stopped after 2 of {IMAGES} inputs, at .*0002"):
+        results(kit, images)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "before", "message"),
+    [
+        (("onnxruntime", "--provider", "NoProvider"), "pass", "has no NoProvider"),
+        (("onnxruntime", "--precision", "fp16"), "pass", "from the graph"),
+        (("onnxruntime",), "sys.modules['onnxruntime'] = None", "cannot load"),
+        (("openvino", "--device", "AUTO"), "pass", "has no device AUTO"),
+        (
+            ("onnxruntime", "--provider", "NoProvider"),
+            "import onnxruntime as o; real = o.InferenceSession; o.get_available_providers = lambda: ['NoProvider']\n"
+            "o.InferenceSession = lambda *given, providers: real(*given, providers=['CPUExecutionProvider'])",
+            "did not start",
+        ),
+    ],
+)
+def test_the_script_never_falls_back(kit, arguments, before, message):
+    record = (kit / files.RECORD).read_bytes()
+    done = run(kit, *arguments, before=before)
+    assert done.returncode == 4
+    assert message in done.stderr
+    assert (kit / files.RECORD).read_bytes() == record
+
+
+def test_other_images_are_refused(kit, tmp_path):
+    with pytest.raises(BadInput, match="made from other images"):
+        results(kit, write_scenes(tmp_path / "other", 2, first_seed=99)[0].parent)
+
+
+def claim_a_terabyte(kit):
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": (2**38,)})
+    with zipfile.ZipFile(kit / FIRST, "w") as archive:
+        archive.writestr("boxes.npy", header.getvalue())
+
+
+def move_an_image(kit):
+    edit(kit / files.MANIFEST, lambda manifest: manifest["images"][0]["placement"].update(canvas_width=10**9))
+    edit(kit / files.RECORD, lambda record: record.update(kit_sha256=files.content_hash(kit / files.MANIFEST)))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda kit: shutil.rmtree(kit / "outputs"), "has not been run"),
+        (lambda kit: (kit / FIRST).unlink(), "has lost its file"),
+        (lambda kit: (kit / FIRST).write_bytes((kit / FIRST).read_bytes()[:200]), "is damaged"),
+        (lambda kit: (kit / files.RECORD).write_text("{"), "is damaged"),
+        (lambda kit: edit(kit / files.MANIFEST, lambda manifest: manifest.update(format=2)), "another release"),
+        (lambda kit: edit(kit / files.MANIFEST, lambda manifest: manifest["images"].reverse()), "another kit"),
+        (lambda kit: np.savez(kit / FIRST, boxes=np.array([print], object)), "not numbers"),
+        (claim_a_terabyte, "that it claims"),
+        (move_an_image, "does not place"),
+    ],
+)
+def test_a_damaged_kit_is_refused(kit, images, damage, message):
+    damage(kit)
+    with pytest.raises(BadInput, match=message):
+        results(kit, images)
+
+
+@pytest.mark.parametrize(("limit", "message"), [("MOST_OUTPUT_BYTES", "unpacks to"), ("MOST_JSON_BYTES", "larger")])
+def test_sizes_are_bounded(kit, images, monkeypatch, limit, message):
+    monkeypatch.setattr(files, limit, 100)
+    with pytest.raises(BadInput, match=message):
+        results(kit, images)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="links need privileges on Windows")
+@pytest.mark.parametrize("name", [FIRST, "outputs", files.MANIFEST])
+def test_links_out_of_the_folder_are_not_followed(kit, images, tmp_path, name):
+    (kit / name).symlink_to((kit / name).rename(tmp_path / "outside"))
+    with pytest.raises(BadInput, match="link"):
+        results(kit, images)
+
+
+@pytest.mark.parametrize("spoil", [lambda a: a * np.nan, lambda a: a.ravel(), lambda a: a.sum(), lambda a: a[:0]])
+def test_unsound_outputs_are_that_images_error(kit, images, spoil):
+    script.write_outputs(kit / FIRST, {name: spoil(a) for name, a in files.read_kit(kit).outputs(0).items()})
+    assert [bool(result.error) for result in results(kit, images)] == [True] + [False] * (IMAGES - 1)
+
+
+def test_nothing_is_overwritten_but_a_kit_that_was_not_run(kit, images, tmp_path, capsys):
+    for folder in (kit, images, kit / "run.py"):
+        with pytest.raises(BadInput, match="would be lost"):
+            pack(str(MODEL), images, folder, Overrides())
+    shutil.rmtree(kit / "outputs")
+    few = write_scenes(tmp_path / "few", 2)[0].parent
+    (few / "broken.jpg").write_bytes(b"not an image")
+    assert invoke(["kit", str(MODEL), "--images", str(few), "-o", str(kit), "--json"]) == 3
+    printed = json.loads(capsys.readouterr().out)
+    assert printed["images"] == len(list((kit / "inputs").iterdir())) == 2
+    assert "broken.jpg" in printed["left_out"][0]
