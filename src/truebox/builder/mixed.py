@@ -1,4 +1,4 @@
-"""Mixed int8: quantise everything, and if that fails the gate, give back the layers that harm most for what they save."""
+"""Mixed int8: quantise everything; if that fails, give back the layers that harm most for what they save."""
 
 from __future__ import annotations
 

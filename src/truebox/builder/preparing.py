@@ -19,7 +19,7 @@ _AT_THE_ENDS = ("cut-head", "uint8-input", "pair-pixels")
 
 @dataclass(frozen=True)
 class Prepared:
-    """`cell` is the coarsest stride, if the graph can be made to take any size; `takes_batches`, if it has a free batch."""
+    """`cell` is the coarsest stride, if the graph can be made to take any size."""
 
     subject: Planned
     is_quantised: bool

@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-import statistics
 import time
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from truebox import progress
 from truebox.builder.outcome import Candidate
+from truebox.builder.racing import Speed, Track
 from truebox.builder.wishes import Wishes
-from truebox.errors import Crashed, Declined, Refused, TrueboxError, Unavailable
+from truebox.errors import Crashed, Declined, Refused, Unavailable
 from truebox.gate.rules import margin
 from truebox.gate.verdict import Observed
-from truebox.measure import timing
 from truebox.pipeline.isolated import Isolated
 from truebox.pipeline.models import Compiled, Planned
-from truebox.pipeline.subject import Settings
+from truebox.pipeline.worker import Worker
 from truebox.trial.lab import Lab, Trial
 
-_TIMED_IMAGES = 32
-_FINALISTS, _ROUNDS = 3, 5
-_CLOSE = 0.8
+_FINALISTS, _FINAL_ROUNDS, _ROUNDS = 3, 5, 3
+_CLOSE = 0.85
 """A candidate with this share of the best one's speed may, given how noisy timing is, really be the faster."""
-_CLEARLY_FASTER = 1.03
+_CLEARLY_FASTER = 1.02
 """What a candidate that agrees less must gain to be worth it."""
 
 
@@ -37,23 +34,25 @@ class Attempt:
     compiled: Compiled | None = None
     trial: Trial | None = None
     problem: str | None = None
-    images_per_second: float | None = None
-    latency_ms: float | None = None
+    timed: Speed | None = None
 
     @property
     def agreement(self) -> float:
-        return (self.trial and self.trial.verdict.agreement) or 0.0
+        return (self.trial.verdict.agreement or 0.0) if self.trial else 0.0
 
 
 class Search:
-    def __init__(self, lab: Lab, reference: Observed, wishes: Wishes, deadline: float) -> None:
-        self.lab, self.reference, self.wishes, self.deadline = lab, reference, wishes, deadline
+    """The best candidate so far stays open in the `spare` worker, and each new one is timed against it."""
+
+    def __init__(self, lab: Lab, spare: Worker, reference: Observed, wishes: Wishes, each: float) -> None:
+        """`each` is the seconds that the reference takes over an image."""
+        self.lab, self.reference, self.wishes = lab, reference, wishes
+        self.deadline = lab.started + wishes.budget
         self.attempts: list[Attempt] = []
         self.skipped: list[str] = []
-        self._longest = 0.0
+        self._spare, self._longest = spare, 0.0
         usable = [item for item, result in zip(lab.sample.items, reference.results, strict=True) if not result.error]
-        self._timed = usable[:: max(1, len(usable) // _TIMED_IMAGES)][:_TIMED_IMAGES]
-        self._seconds = min(0.5, wishes.budget / 200)
+        self._track = Track(usable, wishes.goal == "latency", min(0.2, wishes.budget / 400, 40 * each), each)
 
     def has_time(self, name: str, attempts: float = 1) -> bool:
         """Whether this much more fits, with time left to race and to write. If not, `name` is recorded as skipped."""
@@ -64,7 +63,8 @@ class Search:
 
     def attempt(self, name: str, subject: Planned, cost: float = 1) -> Attempt | None:
         """None if there is no time for `cost` ordinary attempts. Until something passes, there always is."""
-        if self.best and not self.has_time(name, cost):
+        rival = self.best
+        if rival and not self.has_time(name, cost):
             return None
         started, attempt = time.monotonic(), Attempt(name, subject)
         self.attempts.append(attempt)
@@ -77,7 +77,8 @@ class Search:
             if ran != subject.plan.precision:
                 attempt.problem = f"It was to run in {subject.plan.precision}, and ran in {ran}."
             if "soundness" not in attempt.trial.verdict.broken:
-                attempt.images_per_second, attempt.latency_ms = self._time(self.lab.open(attempt.compiled))
+                with progress.task(f"Timing {name}"):
+                    attempt.timed = self._time(self.lab.open(attempt.compiled), rival)
         except (Refused, Declined, Crashed, Unavailable) as error:
             attempt.problem = error.message
         self._longest = max(self._longest, (time.monotonic() - started) / cost)
@@ -85,9 +86,9 @@ class Search:
 
     def speed(self, attempt: Attempt) -> float:
         """By the user's goal; more is better."""
-        if self.wishes.goal == "latency":
-            return 1000 / attempt.latency_ms if attempt.latency_ms else 0.0
-        return attempt.images_per_second or 0.0
+        if attempt.timed is None:
+            return 0.0
+        return 1000 / attempt.timed.latency_ms if self.wishes.goal == "latency" else attempt.timed.images_per_second
 
     def shortfall(self, attempt: Attempt) -> float:
         """How much more agreement it needs, to be safe as the pick of those tried. A plan that was given needs none."""
@@ -103,8 +104,8 @@ class Search:
     def best(self) -> Attempt | None:
         return max(filter(self.passed, self.attempts), key=self.speed, default=None)
 
-    def race(self) -> Attempt | None:
-        """Times the closest again, in turns, each in its own process. Of those about as fast, the truest wins."""
+    def finish(self) -> Attempt | None:
+        """Races the closest again, each in its own process. Of those about as fast, the truest wins."""
         best = self.best
         if best is None:
             return None
@@ -113,47 +114,50 @@ class Search:
         if len(finalists) > 1 and time.monotonic() + self._longest < self.deadline:
             try:
                 self._race(finalists)
-            except TrueboxError:
-                self.skipped.append("the race of the finalists, in which a worker failed")
+            except Crashed as error:
+                self.skipped.append(f"the race of the finalists ({error.message})")
         fastest = max(map(self.speed, finalists))
         level = [attempt for attempt in finalists if self.speed(attempt) * _CLEARLY_FASTER >= fastest]
         return max(level, key=lambda attempt: (round(attempt.agreement, 2), self.speed(attempt)))
 
-    def _race(self, finalists: Sequence[Attempt]) -> None:
-        times: dict[Attempt, list[tuple[float, float]]] = {attempt: [] for attempt in finalists}
+    def _time(self, running: Isolated, rival: Attempt | None) -> Speed:
+        if rival is None or rival.compiled is None or rival.timed is None:
+            return self._track.race([running], range(_ROUNDS), self.deadline)[0]
+        cold = self._spare.holding is not rival.compiled
+        pacer = Isolated(rival.compiled, self._spare)
+        if cold:
+            self._track.warm_up(pacer)
+        theirs, ours = self._track.race([pacer, running], range(1), self.deadline)
+        if 0.6 < ours.images_per_second / theirs.images_per_second < 1.6:  # too close for one round
+            theirs, ours = self._track.race([pacer, running], range(_ROUNDS), self.deadline)
+        return _scaled(ours, rival.timed, theirs)
+
+    def _race(self, finalists: list[Attempt]) -> None:
         with ExitStack() as stack:
             opened = [stack.enter_context(Isolated(attempt.compiled)) for attempt in finalists if attempt.compiled]
-            for _ in progress.track(range(_ROUNDS), "Racing the finalists", _ROUNDS):
-                started = time.monotonic()
-                for attempt, running in zip(finalists, opened, strict=True):
-                    times[attempt].append(self._time(running, warm=bool(times[attempt])))
-                if 2 * time.monotonic() - started + 2 > self.deadline:
-                    break
-        for attempt, rounds in times.items():
-            attempt.images_per_second, attempt.latency_ms = map(statistics.median, zip(*rounds, strict=True))
-
-    def _time(self, running: Isolated, warm: bool = True) -> tuple[float, float]:
-        settings, for_latency = Settings(), self.wishes.goal == "latency"
-        if not warm:
-            running.call(timing.warm_up, self._timed * 2, settings)
-        speed = running.call(timing.throughput, self._timed, settings, 0 if for_latency else self._seconds)
-        singly = self._timed if for_latency else self._timed[::3]
-        return speed, statistics.median(running.call(timing.latencies, singly, settings, self._seconds * for_latency))
+            for running in opened:
+                self._track.warm_up(running)
+            rounds = progress.track(range(_FINAL_ROUNDS), "Racing the finalists", _FINAL_ROUNDS)
+            speeds = self._track.race(opened, rounds, self.deadline - 2)
+        before = finalists[0].timed
+        for attempt in self.attempts:  # the others keep their ratios to the leader
+            attempt.timed = attempt.timed and before and _scaled(attempt.timed, speeds[0], before)
+        for attempt, speed in zip(finalists, speeds, strict=True):
+            attempt.timed = speed
 
     def row(self, attempt: Attempt, chosen: Attempt | None) -> Candidate:
-        plan, verdict = attempt.subject.plan, attempt.trial and attempt.trial.verdict
-        row = Candidate(attempt.name, plan.runtime, None, plan.precision, "fail")
-        if verdict is None:
+        if attempt.trial is None:
+            plan = attempt.subject.plan
+            row = Candidate(attempt.name, plan.runtime, None, plan.precision, "fail")
             return replace(row, reason=attempt.problem or "", brief="does not compile or run")
-        row = replace(row, **{key: getattr(verdict.candidate, key) for key in ("runtime", "device", "precision")})
-        row = replace(
-            row, agreement=verdict.agreement, images_per_second=attempt.images_per_second, latency_ms=attempt.latency_ms
-        )
+        verdict, ran = attempt.trial.verdict, attempt.trial.verdict.candidate
+        figures = (verdict.agreement, *(attempt.timed or (None, None)))
+        row = Candidate(attempt.name, ran.runtime, ran.device, ran.precision, verdict.verdict, *figures)
         if not verdict.passed:
             brief = ", ".join(verdict.broken) or "too few detections"
-            return replace(row, verdict=verdict.verdict, reason=" ".join(verdict.reasons), brief=brief)
+            return replace(row, reason=" ".join(verdict.reasons), brief=brief)
         if attempt.problem:
-            return replace(row, reason=attempt.problem, brief="did not run as asked")
+            return replace(row, verdict="fail", reason=attempt.problem, brief="did not run as asked")
         if shortfall := self.shortfall(attempt):
             reason = (
                 f"It passes here, but may not on other images: with {verdict.detections} detections, the pick of "
@@ -161,10 +165,11 @@ class Search:
             )
             return replace(row, verdict="inconclusive", reason=reason, brief="too close to call")
         if attempt is chosen or chosen is None:
-            return replace(row, verdict="pass")
-        ratio = self.speed(chosen) / self.speed(attempt)
-        if ratio < _CLEARLY_FASTER:
-            return replace(row, verdict="pass", reason="It was no faster than the one chosen.", brief="no faster")
-        return replace(
-            row, verdict="pass", reason=f"The one chosen is {ratio:.2f} times as fast.", brief=f"{ratio:.2f}x slower"
-        )
+            return row
+        if (ratio := self.speed(chosen) / self.speed(attempt)) < _CLEARLY_FASTER:
+            return replace(row, reason="It was no faster than the one chosen.", brief="no faster")
+        return replace(row, reason=f"The one chosen is {ratio:.2f} times as fast.", brief=f"{ratio:.2f}x slower")
+
+
+def _scaled(speed: Speed, new: Speed, old: Speed) -> Speed:
+    return Speed(*(value * now / then for value, now, then in zip(speed, new, old, strict=True)))

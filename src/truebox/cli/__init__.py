@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from truebox import __version__
-from truebox.cli import bench, build, demo, doctor, evaluate, inspect, kit, run, terminal, verify
+from truebox.cli import bench, build, demo, diagnose, doctor, evaluate, inspect, kit, run, terminal, verify
 from truebox.errors import BadInput, Status, TrueboxError
 
 COMMANDS = {
@@ -17,6 +17,7 @@ COMMANDS = {
     "run": run.command,
     "verify": verify.command,
     "kit": kit.command,
+    "diagnose": diagnose.command,
     "eval": evaluate.command,
     "bench": bench.command,
     "inspect": inspect.command,

@@ -1,0 +1,132 @@
+"""JPEG files to detections: truebox's bundles against the better of two plain scripts, interleaved."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import geometric_mean, median
+
+import cv2
+import numpy as np
+from common import MODELS, TRUEBOX, Bench, parser, table
+from runners import Runner, race, ratio
+
+
+def contest(
+    bench: Bench, name: str, others: dict[str, tuple[object, ...]], files: list[Path], rounds: int, singly: bool = False
+) -> dict[str, list[float]]:
+    """The rates of `others` and of "plain", the better script. The worse is dropped after one round."""
+    with ExitStack() as stack:
+        plain = {r: stack.enter_context(Runner("plain", bench.model(name), r)) for r in ("onnxruntime", "openvino")}
+        heat = race(plain, files[: len(files) // 3], 1, singly)
+        runners = {label: stack.enter_context(Runner(*map(str, spec))) for label, spec in others.items()}
+        return race({"plain": plain[max(heat, key=lambda runtime: heat[runtime])], **runners}, files, rounds, singly)
+
+
+def throughput(bench: Bench, models: list[str], rounds: int) -> None:
+    rows, chart = [], {}
+    for name in models:
+        bundle, built = bench.bundle(name)
+        others = {
+            "run": ("truebox", bundle, "isolated"),
+            "library": ("truebox", bundle),
+            "engine": ("engine", bundle),
+            "decoder": ("decoder",),
+        }
+        rates = contest(bench, name, others, bench.files(), rounds)
+        limit = [1 / (1 / a + 1 / b) for a, b in zip(rates["engine"], rates["decoder"], strict=True)]
+        chart[name] = {
+            "plain": median(rates["plain"]),
+            "run": median(rates["run"]),
+            "ratio": ratio(rates["run"], rates["plain"]),
+        }
+        figures = [f"{chart[name]['plain']:.0f}", f"{chart[name]['run']:.0f}", f"{chart[name]['ratio']:.2f}x"]
+        shares = [f"{ratio(rates['run'], limit):.0%}", f"{ratio(rates['run'], rates['library']):.0%}"]
+        rows.append([name, built["chosen"]["name"], *figures, *shares])
+    table(["model", "plan", "plain script", "truebox", "ratio", "of the limit", "of the speed without isolation"], rows)
+    print(f"\nGeometric mean: {geometric_mean(each['ratio'] for each in chart.values()):.2f}x")
+    (bench.work / "throughput.json").write_text(json.dumps(chart))
+
+
+def fidelity(bench: Bench, models: list[str], rounds: int) -> None:
+    rows = []
+    for name in models:
+        bundle, built = bench.bundle(name)
+        first = [_seconds(*TRUEBOX, "run", bundle, bench.files()[0]) for _ in range(rounds)]
+        checks = [bench.gate(name, bundle), bench.accuracy(name, bundle)]
+        rows.append([name, *checks, f"{built['seconds']:.0f} s", f"{median(first):.2f} s"])
+    table(["model", "gate on unseen images", "mAP", "build", "`run` on one image, start to exit"], rows)
+
+
+def latency(bench: Bench, models: list[str], rounds: int) -> None:
+    rows = []
+    for name in models:
+        bundle, built = bench.bundle(name, goal="latency")
+        rates = contest(bench, name, {"ours": ("truebox", bundle)}, bench.files(), rounds, singly=True)
+        times = [f"{1000 / median(rates[who]):.1f} ms" for who in ("plain", "ours")]
+        speed = f"{ratio(rates['ours'], rates['plain']):.2f}x"
+        rows.append(
+            [name, built["chosen"]["name"], *times, speed, bench.gate(name, bundle), bench.accuracy(name, bundle)]
+        )
+    table(["model", "plan", "plain script", "truebox", "ratio", "gate on unseen images", "mAP"], rows)
+
+
+def large(bench: Bench, models: list[str], rounds: int) -> None:
+    for folder in ("seen", "unseen"):
+        _enlarge(bench.files(folder)[:60], bench.work / f"{folder}-12mp")
+    rows = []
+    for name in models:
+        bundle, built = bench.bundle(name, "seen-12mp")
+        rates = contest(bench, name, {"run": ("truebox", bundle, "isolated")}, bench.files("unseen-12mp")[:30], rounds)
+        speeds = [f"{median(rates[who]):.1f}" for who in ("plain", "run")]
+        gate = bench.gate(name, bundle, "unseen-12mp")
+        rows.append([name, built["chosen"]["name"], *speeds, f"{ratio(rates['run'], rates['plain']):.2f}x", gate])
+    table(["model", "plan", "plain script", "truebox", "ratio", "gate on unseen images"], rows)
+
+
+def scaling(bench: Bench, models: list[str], rounds: int) -> None:
+    rows, cores = [], sorted(os.sched_getaffinity(0))
+    for name in models:
+        bundle, _ = bench.bundle(name)
+        with (
+            Runner("truebox", bundle, "isolated", cores=cores[:1]) as one,
+            Runner("truebox", bundle, "isolated", cores=cores[:2]) as two,
+        ):
+            rates = race({"one": one, "two": two}, bench.files(), rounds)
+        rows.append(
+            [name, *(f"{median(each):.0f}" for each in rates.values()), f"{ratio(rates['two'], rates['one']):.2f}x"]
+        )
+    table(["model", "one core", "two cores", "ratio"], rows)
+
+
+def _enlarge(files: list[Path], folder: Path) -> None:
+    """12 megapixels, with a camera's grain, so that the files are of a camera's size and as slow to decode."""
+    folder.mkdir(exist_ok=True)
+    grain = np.random.default_rng(0).normal(0, 2.5, 12_100_000).astype(np.float32)
+    for path in (path for path in files if not (folder / path.name).exists()):
+        image = cv2.imread(str(path))
+        scale = (12e6 / image.shape[0] / image.shape[1]) ** 0.5
+        image = cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC)
+        image = (image + grain[: image[..., 0].size].reshape(*image.shape[:2], 1)).round().clip(0, 255).astype(np.uint8)
+        cv2.imwrite(str(folder / path.name), image, [cv2.IMWRITE_JPEG_QUALITY, 92])
+
+
+def _seconds(*command: object) -> float:
+    started = time.perf_counter()
+    subprocess.run(list(map(str, command)), check=True, capture_output=True)
+    return time.perf_counter() - started
+
+
+PARTS = {part.__name__: part for part in (throughput, fidelity, latency, large, scaling)}
+
+if __name__ == "__main__":
+    options = parser(__doc__)
+    options.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    options.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    arguments = options.parse_args()
+    for part in arguments.parts:
+        PARTS[part](Bench.of(arguments), arguments.models, arguments.rounds)

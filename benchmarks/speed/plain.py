@@ -1,0 +1,87 @@
+"""The peer: the script that a competent user would write.
+
+OpenCV reads and resizes, the runtime has its default settings, and images go one at a time. It thresholds before it
+decodes boxes and uses OpenCV's NMS, so it is no straw man. It shares no code with truebox.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from PIL import Image
+
+os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1")
+
+CONF, IOU = 0.25, 0.45
+Infer = Callable[[dict[str, Any]], list[Any]]
+Found = tuple[Any, Any, Any]
+
+
+def onnxruntime_default(model: Path) -> Infer:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    return lambda inputs: session.run(None, inputs)
+
+
+def openvino_default(model: Path) -> Infer:
+    import openvino
+
+    compiled = openvino.Core().compile_model(model, "CPU")
+    return lambda inputs: list(compiled(inputs).values())
+
+
+def yolov5(infer: Infer, path: Path) -> Found:
+    image = cv2.imread(str(path))
+    ratio = 640 / max(image.shape[:2])
+    height, width = round(image.shape[0] * ratio), round(image.shape[1] * ratio)
+    top, left = (640 - height) // 2, (640 - width) // 2
+    canvas = np.full((640, 640, 3), 114, np.uint8)
+    canvas[top : top + height, left : left + width] = cv2.resize(image, (width, height))
+    rows = infer({"images": cv2.dnn.blobFromImage(canvas, 1 / 255, swapRB=True).astype(np.float16)})[0][0]
+    rows = rows[rows[:, 4] > CONF].astype(np.float32)
+    return _suppress((rows[:, :2] - (left, top)) / ratio, rows[:, 2:4] / ratio, rows[:, 4:5] * rows[:, 5:])
+
+
+_CELLS = np.array([(x, y, s) for s in (8, 16, 32) for y in range(416 // s) for x in range(416 // s)], np.float32)
+
+
+def yolox(infer: Infer, path: Path) -> Found:
+    image = cv2.imread(str(path))
+    ratio = 416 / max(image.shape[:2])
+    height, width = int(image.shape[0] * ratio), int(image.shape[1] * ratio)
+    canvas = np.full((416, 416, 3), 114, np.uint8)
+    canvas[:height, :width] = cv2.resize(image, (width, height))
+    rows = infer({"images": cv2.dnn.blobFromImage(canvas)})[0][0]
+    likely = rows[:, 4] > CONF
+    rows, cells = rows[likely], _CELLS[likely]
+    scale = cells[:, 2:] / ratio
+    return _suppress((rows[:, :2] + cells[:, :2]) * scale, np.exp(rows[:, 2:4]) * scale, rows[:, 4:5] * rows[:, 5:])
+
+
+def deim(infer: Infer, path: Path) -> Found:
+    """With Pillow's filter, as the model was trained: OpenCV's linear one does not pass the gate."""
+    image = cv2.imread(str(path))
+    resized = np.asarray(Image.fromarray(image).resize((320, 320), Image.Resampling.BILINEAR))
+    sizes = np.array([[image.shape[1], image.shape[0]]], np.int64)
+    labels, boxes, scores = infer(
+        {"images": cv2.dnn.blobFromImage(resized, 1 / 255, swapRB=True), "orig_target_sizes": sizes}
+    )
+    kept = scores[0] > CONF
+    return boxes[0][kept], scores[0][kept], labels[0][kept]
+
+
+def _suppress(centres: Any, sizes: Any, class_scores: Any) -> Found:
+    boxes = np.hstack([centres - sizes / 2, sizes])
+    scores, labels = class_scores.max(axis=1), class_scores.argmax(axis=1)
+    kept = np.array(cv2.dnn.NMSBoxesBatched(boxes, scores, labels.astype(np.int32), CONF, IOU), int)
+    return np.hstack([boxes[kept, :2], boxes[kept, :2] + boxes[kept, 2:]]), scores[kept], labels[kept]
+
+
+RUNTIMES = {"onnxruntime": onnxruntime_default, "openvino": openvino_default}
+SCRIPTS = {"yolov5n": yolov5, "yolox_nano": yolox, "deimv2_atto": deim}

@@ -1,0 +1,94 @@
+"""The order in which plans are tried."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from truebox.builder import shortcuts
+from truebox.builder.mixed import try_int8
+from truebox.builder.preparing import Prepared, prepare
+from truebox.builder.search import Attempt, Search
+from truebox.pipeline.models import Planned
+from truebox.plan import Precision
+from truebox.repair.mend import mend
+from truebox.runtimes.base import Support
+
+_FLOATS: tuple[Precision, ...] = ("bf16", "fp16", "fp32")  # the likeliest to be fastest first, in case time runs out
+
+
+def explore(search: Search, model: Planned, supports: list[Support]) -> None:
+    """Finds the fastest runtime and float precision, then adds to it one shortcut at a time."""
+    wishes, worker = search.wishes, search.lab.worker
+    model = model.but(threads=1 if wishes.goal == "throughput" else None)
+    prepared = worker.call(prepare, model, wishes, True)
+    _try_runtimes(search, prepared, supports, "")
+    if search.best is None and wishes.precision != "int8" and not _too_few(search):
+        prepared = worker.call(prepare, model, wishes, False)
+        _try_runtimes(search, prepared, supports, ", graph as it is")
+    _mend_faster(search)
+    if _too_few(search):
+        return
+    _add_shortcuts(search, prepared, shortcuts.BEFORE_INT8)
+    if wishes.allows("int8") and not prepared.is_quantised:
+        _try_int8(search, prepared, supports)
+    if wishes.precision == "int8":
+        _add_shortcuts(search, prepared, shortcuts.BEFORE_INT8)
+    _add_shortcuts(search, prepared, shortcuts.AFTER_INT8)
+
+
+def _try_runtimes(search: Search, prepared: Prepared, supports: list[Support], suffix: str) -> None:
+    for precision in ("int8",) if prepared.is_quantised else _FLOATS:
+        for support in reversed(supports):
+            if precision in support.precisions and search.wishes.allows(precision):
+                subject = prepared.subject.but(runtime=support.runtime, precision=precision)
+                search.attempt(f"{support.runtime} {precision}{suffix}", subject)
+                if _too_few(search):
+                    return
+
+
+def _try_int8(search: Search, prepared: Prepared, supports: list[Support]) -> None:
+    """On the best plan so far, with its shortcuts; and plainly on each other runtime, to see if that is faster."""
+    best = search.best
+    for support in sorted(supports[::-1], key=lambda each: not best or each.runtime != best.subject.plan.runtime):
+        if "int8" not in support.precisions:
+            continue
+        if best and best.subject.plan.runtime == support.runtime:
+            try_int8(search, best.name.replace(best.subject.plan.precision, "{}", 1), best.subject)
+        else:
+            fastest = next(precision for precision in _FLOATS if precision in support.precisions)
+            try_int8(
+                search, f"{support.runtime} {{}}", prepared.subject.but(runtime=support.runtime, precision=fastest)
+            )
+
+
+def _add_shortcuts(search: Search, prepared: Prepared, group: Sequence[shortcuts.Shortcut]) -> None:
+    for shortcut in group:
+        if best := search.best:
+            for name, plan in shortcut(search, prepared, best.subject.plan):
+                attempt = search.attempt(f"{best.name}, {name}", replace(best.subject, plan=plan))
+                if attempt is None or search.passed(attempt):
+                    break
+
+
+def _mend_faster(search: Search) -> None:
+    """Repairs the fastest candidate that failed, if it would beat those that passed."""
+    best = search.best
+    failed = [a for a in search.attempts if a.trial and a.trial.verdict.verdict == "fail"]
+    worst: Attempt | None = max(failed, key=search.speed, default=None)
+    if worst is None or worst.trial is None or (best and search.speed(worst) < 1.15 * search.speed(best)):
+        return
+    if best and not search.has_time(f"repairing {worst.name}", 4):
+        return
+    deadline = (time.monotonic() + search.deadline) / 2
+    for phrase, subject in mend(search.lab, search.reference, worst.subject, worst.trial, deadline):
+        attempt = search.attempt(f"{worst.name}, {phrase}", subject)
+        if attempt is None or search.passed(attempt):
+            return
+
+
+def _too_few(search: Search) -> bool:
+    """Whether the images are too few for any candidate to be judged."""
+    trial = search.attempts[0].trial if search.attempts else None
+    return trial is not None and trial.verdict.verdict == "inconclusive" and not search.best
