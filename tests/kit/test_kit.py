@@ -25,7 +25,7 @@ from truebox.media.sources import expand
 from truebox.pipeline.subject import Settings
 from truebox.placement import place
 from truebox.recipe import Preprocessing
-from truebox.trial.reading import Overrides
+from truebox.trial.reading import Overrides, Resolved
 from truebox.trial.subjects import resolve
 
 IMAGES = 16
@@ -164,6 +164,25 @@ def test_the_script_never_falls_back(kit, arguments, before, message):
 def test_other_images_are_refused(kit, tmp_path):
     with pytest.raises(BadInput, match="made from other images"):
         results(kit, write_scenes(tmp_path / "other", 2, first_seed=99)[0].parent)
+
+
+def test_a_kit_is_saved_results_to_other_commands(kit, capsys):
+    assert invoke(["inspect", str(kit)]) == 2
+    assert "saved results" in capsys.readouterr().err
+
+
+def test_a_kit_is_held_against_the_references_recipe(kit):
+    edit(kit / files.MANIFEST, lambda manifest: manifest["recipe"]["decoding"].update(classes=4))
+    edit(kit / files.RECORD, lambda record: record.update(kit_sha256=files.content_hash(kit / files.MANIFEST)))
+    recipe = files.read_kit(kit).manifest.recipe
+
+    def against(trusted):
+        return resolve(kit, Overrides(), (), None, like=Resolved("reference", None, trusted))
+
+    assert "another recipe" not in against(recipe).notes[-1]
+    assert "another recipe" in against(recipe.fed(divisor=7)).notes[-1]
+    with pytest.raises(BadInput, match="of another model"):
+        against(recipe.read(classes=17))
 
 
 def claim_a_terabyte(kit):

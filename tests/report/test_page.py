@@ -159,6 +159,12 @@ def test_a_build_plots_speed_against_agreement(tried, written):
     assert "kept" in text(section.find(".//tr[@class='kept']"))
 
 
+def test_candidates_that_tie_keep_their_numbers_apart(tried, written):
+    rows = tuple(Candidate(name, "openvino", "cpu", "fp32", "pass", 1.0, 100, 10) for name in "abc")
+    section = part(written(tried()[0], None, build=Build(Path("b"), rows[0], rows)), "candidates")
+    assert len({label.get("y") for label in section.findall(".//g/text")}) == 3
+
+
 def test_a_build_with_no_trial(tried, written):
     row = Candidate("only", "openvino", None, None, "fail", reason="It does not compile.")
     page = written(tried()[0], None, build=Build(None, None, (row,)))

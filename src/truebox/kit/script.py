@@ -44,9 +44,9 @@ def with_onnxruntime(options: argparse.Namespace, kit: dict[str, Any]) -> Loaded
         raise Stop(f"This ONNX Runtime has no {provider}. It has: {', '.join(available)}.")
     if options.device and (on_cpu or not options.device.isdigit()):
         raise Stop("For ONNX Runtime, --device is the number of a device of the --provider.")
-    # Only the profile says which provider ran each node.
     settings = ort.SessionOptions()
-    settings.enable_profiling = True
+    settings.log_severity_level = 3
+    settings.enable_profiling = True  # only the profile says which provider ran each node
     settings.profile_file_prefix = str(options.scratch / "profile")
     chosen = (provider, {"device_id": options.device}) if options.device else provider
     session = ort.InferenceSession(str(KIT / "model.onnx"), settings, providers=[chosen])
@@ -149,7 +149,7 @@ def run(options: argparse.Namespace) -> int:
     except Stop:
         raise
     except Exception as error:  # runtimes share no narrower base
-        raise Stop(f"{options.runtime} cannot load the model: {error}") from error
+        raise Stop(f"{options.runtime} cannot load the model: {str(error)[:1000]}") from error
     record: dict[str, Any] = {
         "kit_sha256": hashlib.sha256(manifest).hexdigest(),
         "runtime": options.runtime,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from truebox.diagnosis.result import Diagnosis
 
 MOST_BARS = 120
+_LINE, _LABEL_WIDTH = 7, 4
 _SCORE_CELLS = 50
 _SAME_OBJECT_IOU = 0.5
 _LEAST_ERROR = 1e-7  # the rounding of fp32
@@ -33,6 +34,7 @@ class Mark:
     size: float = 0
     label: str = ""
     title: str = ""
+    label_y: float = 0
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,20 @@ def speeds(build: Build, min_agreement: float) -> Chart | None:
     y_ticks = [(round(100 * tick / rows, 1), f"{1 - tick * down:.3g}") for tick in range(rows + 1)]
     if least < low:
         y_ticks[-1] = (100, f"≤{y_ticks[-1][1]}")
-    return Chart(sorted(marks, key=lambda m: m.kind == "chosen"), x_ticks, y_ticks, _down(min_agreement, low, 1))
+    return Chart(_labelled(marks), x_ticks, y_ticks, _down(min_agreement, low, 1))
+
+
+def _labelled(marks: Sequence[Mark]) -> list[Mark]:
+    """Candidates often tie, so each number goes in the nearest free line towards the middle of the chart."""
+    placed: list[Mark] = []
+    for mark in sorted(marks, key=lambda mark: mark.kind != "chosen"):
+        step = _LINE if mark.y < 50 else -_LINE
+        taken = [y for other in placed if abs(other.x - mark.x) < _LABEL_WIDTH for y in (other.y, other.label_y)]
+        y = mark.y + step
+        while any(abs(y - other) < _LINE - 0.5 for other in taken):
+            y += step
+        placed.append(replace(mark, label_y=round(y, 1)))
+    return placed[::-1]
 
 
 def _round_step(least: float) -> float:

@@ -88,9 +88,7 @@ class Lab:
         subject = side.subject if isinstance(side, Resolved) else side
         if isinstance(subject, Saved):
             observed = self._replay(subject, items)
-            if isinstance(side, Resolved):
-                return replace(observed, notes=side.notes + observed.notes, recipe=side.recipe_sentence)
-            return observed
+            return replace(observed, notes=side.notes + observed.notes) if isinstance(side, Resolved) else observed
         running = self.open(subject)
         stream = running.stream(items, Settings(conf=LOW_CONF, strict=True))
         observed = Observed(

@@ -10,10 +10,12 @@ from typing import cast, get_args
 
 from truebox.bundle.manifest import is_bundle, read_bundle
 from truebox.errors import BadInput
+from truebox.families.classes import class_count
 from truebox.formats.kit import is_kit, read_kit
 from truebox.media.sources import Item
 from truebox.pipeline.worker import Worker
 from truebox.plan import Precision, Ran
+from truebox.recipe import Recipe
 from truebox.runtimes import NATIVE_SUFFIXES, check_name
 from truebox.trial.canaries import Bundled
 from truebox.trial.reading import Overrides, Resolved, read_model, with_labels
@@ -43,15 +45,9 @@ def resolve(
         subject = Bundled(replace(bundle, compiled=replace(bundle.compiled, recipe=recipe)))
         return Resolved(label, subject, recipe, precision=bundle.compiled.plan.precision)
     if is_kit(path):
-        from truebox.pipeline.returned import Returned
-
         if runtime_name:
             raise BadInput("A kit's runtime is chosen on the device.", f"Leave out @{runtime_name}.")
-        kit = read_kit(path)
-        recipe = with_labels(kit.manifest.recipe, overrides.labels)
-        differs = like and like.recipe and like.recipe.preprocessing != recipe.preprocessing
-        notes = ("The kit's inputs were made by another recipe than the reference's.",) if differs else ()
-        return Resolved(label, Returned(path, recipe.class_names, kit=kit), recipe, notes=notes)
+        return _returned(label, path, overrides, like.recipe if like else None)
     suffix = path.suffix.lower()
     if suffix != ".onnx" and suffix not in NATIVE_SUFFIXES and not runtime_name:
         from truebox.formats.saved import is_saved_results
@@ -77,6 +73,25 @@ def resolve(
     arguments = (path, runtime_name or owner or "onnxruntime", precision or default, overrides, items, like)
     resolved = worker.call(read_model, *arguments) if worker else read_model(*arguments)
     return replace(resolved, label=label, precision=precision)
+
+
+def _returned(label: str, path: Path, overrides: Overrides, trusted: Recipe | None) -> Resolved:
+    """A kit is saved results to whoever holds it: its recipe reads its outputs, and cannot be run here."""
+    from truebox.pipeline.returned import Returned
+
+    kit = read_kit(path)
+    recipe = kit.manifest.recipe
+    counts = {class_count(recipe), class_count(trusted) if trusted else None}
+    if None not in counts and len(counts) == 2 and counts != {80, 91}:  # COCO, numbered in two ways
+        raise BadInput(
+            f"The kit {path} is of another model: {kit.manifest.source}, with {class_count(recipe)} classes.",
+            "Give that model as the reference.",
+        )
+    notes = [f"The kit's recipe is {recipe.family}, from {recipe.origin}."]
+    if trusted and trusted.preprocessing != recipe.preprocessing:
+        notes.append("The kit's inputs were made by another recipe than the reference's.")
+    names = with_labels(recipe, overrides.labels).class_names
+    return Resolved(label, Returned(path, names, kit=kit), notes=tuple(notes))
 
 
 def parse(written: str) -> tuple[Path, str | None, Precision | None]:
