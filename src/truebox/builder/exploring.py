@@ -21,6 +21,7 @@ _FLOATS: tuple[Precision, ...] = ("bf16", "fp16", "fp32")  # the likeliest to be
 def explore(search: Search, model: Planned, supports: list[Support]) -> None:
     """Finds the fastest runtime and float precision, then adds to it one shortcut at a time."""
     wishes, worker = search.wishes, search.lab.worker
+    supports = supports[::-1]  # the reference's runtime last
     model = model.but(threads=1 if wishes.goal == "throughput" else None)
     prepared = worker.call(prepare, model, wishes, True)
     _try_runtimes(search, prepared, supports, "")
@@ -40,7 +41,7 @@ def explore(search: Search, model: Planned, supports: list[Support]) -> None:
 
 def _try_runtimes(search: Search, prepared: Prepared, supports: list[Support], suffix: str) -> None:
     for precision in ("int8",) if prepared.is_quantised else _FLOATS:
-        for support in reversed(supports):
+        for support in supports:
             if precision in support.precisions and search.wishes.allows(precision):
                 subject = prepared.subject.but(runtime=support.runtime, precision=precision)
                 search.attempt(f"{support.runtime} {precision}{suffix}", subject)
@@ -51,7 +52,7 @@ def _try_runtimes(search: Search, prepared: Prepared, supports: list[Support], s
 def _try_int8(search: Search, prepared: Prepared, supports: list[Support]) -> None:
     """On the best plan so far, with its shortcuts; and plainly on each other runtime, to see if that is faster."""
     best = search.best
-    for support in sorted(supports[::-1], key=lambda each: not best or each.runtime != best.subject.plan.runtime):
+    for support in sorted(supports, key=lambda each: not best or each.runtime != best.subject.plan.runtime):
         if "int8" not in support.precisions:
             continue
         if best and best.subject.plan.runtime == support.runtime:

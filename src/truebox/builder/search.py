@@ -151,8 +151,10 @@ class Search:
             row = Candidate(attempt.name, plan.runtime, None, plan.precision, "fail")
             return replace(row, reason=attempt.problem or "", brief="does not compile or run")
         verdict, ran = attempt.trial.verdict, attempt.trial.verdict.candidate
-        figures = (verdict.agreement, *(attempt.timed or (None, None)))
-        row = Candidate(attempt.name, ran.runtime, ran.device, ran.precision, verdict.verdict, *figures)
+        rate, latency = attempt.timed or (None, None)
+        row = Candidate(
+            attempt.name, ran.runtime, ran.device, ran.precision, verdict.verdict, verdict.agreement, rate, latency
+        )
         if not verdict.passed:
             brief = ", ".join(verdict.broken) or "too few detections"
             return replace(row, reason=" ".join(verdict.reasons), brief=brief)

@@ -61,7 +61,5 @@ class Wishes:
             have = "; ".join(f"{support.runtime} runs {', '.join(support.precisions)}" for support in found)
             raise Unavailable(f"Nothing here can run {self.precision or 'a model'}. {have}.", "See `truebox doctor`.")
         if self.device:
-            raise Unavailable(
-                f"There is no device {self.device}: these runtimes run on the CPU.", "Leave out --device."
-            )
+            raise Unavailable(f"There is no device {self.device}: the runtimes use the CPU.", "Leave out --device.")
         return able, notes

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -12,7 +13,7 @@ from truebox import __version__
 from truebox.cli import bench, build, demo, diagnose, doctor, evaluate, inspect, kit, run, terminal, verify
 from truebox.errors import BadInput, Status, TrueboxError
 
-COMMANDS = {
+COMMANDS: dict[str, Callable[..., object]] = {
     "build": build.command,
     "run": run.command,
     "verify": verify.command,

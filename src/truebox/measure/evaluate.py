@@ -70,7 +70,8 @@ def evaluate(
     with Lab(images, Rules()) as lab:
         ours = lab.resolve(subject, overrides)
         theirs = lab.resolve(baseline, overrides) if baseline else None
-        return Evaluation(_score(lab, ours, annotations), theirs and _score(lab, theirs, annotations), max_drop)
+        scores = _score(lab, ours, annotations)
+        return Evaluation(scores, _score(lab, theirs, annotations) if theirs else None, max_drop)
 
 
 def _score(lab: Lab, side: Resolved, path: Path) -> Scores:
