@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt
 
-from truebox.recipe import Data, Filter, Recipe
+from truebox.recipe import Data, Recipe
 
 Precision = Literal["fp32", "fp16", "bf16", "int8"]
 
@@ -27,7 +27,7 @@ class Plan(Data):
 
     Three shortcuts trade a little fidelity for speed. `shape_gears` are canvases (height, width) smaller than the
     recipe's, which leave out all but `gear_margin` pixels of padding; `decoding_scales` are the factors by which a
-    large JPEG may be reduced as it is decoded; and `resize_filter` stands in for the recipe's filter.
+    large JPEG may be reduced as it is decoded; and `fast_resize` has a faster library compute Pillow's filters.
     """
 
     recipe: Recipe
@@ -42,7 +42,7 @@ class Plan(Data):
     shape_gears: tuple[tuple[PositiveInt, PositiveInt], ...] = ()
     gear_margin: NonNegativeInt = 0
     decoding_scales: tuple[Literal[2, 4, 8], ...] = ()
-    resize_filter: Filter | None = None
+    fast_resize: bool = False
 
     def then(self, name: str, **options: JsonValue) -> Plan:
         """A copy with one more rewrite."""

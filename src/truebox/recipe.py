@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 Geometry = Literal["stretch", "letterbox", "letterbox-top-left", "shortest-edge", "original"]
-Filter = Literal["linear", "cubic", "area", "nearest", "pillow-bilinear", "pillow-bicubic", "smoothed-linear"]
+Filter = Literal["linear", "cubic", "area", "nearest", "pillow-bilinear", "pillow-bicubic"]
 SideInput = Literal[
     "original-wh",
     "original-hw",

@@ -12,6 +12,7 @@ from typing import TypeAlias
 from truebox.builder.preparing import Prepared
 from truebox.builder.search import Search
 from truebox.media.images import is_jpeg
+from truebox.media.resize import has_faster
 from truebox.pipeline.pipeline import spare_scale
 from truebox.placement import Placement, place, trimmed
 from truebox.plan import Plan
@@ -73,10 +74,9 @@ def decoding_scales(search: Search, prepared: Prepared, plan: Plan) -> Iterator[
 
 
 def faster_filter(search: Search, prepared: Prepared, plan: Plan) -> Iterator[Proposal]:
-    stand_in = {"pillow-bilinear": "smoothed-linear", "pillow-bicubic": "smoothed-linear", "area": "smoothed-linear"}
-    shrunk = [each for each in _exercised(search, plan) if each.scale_x < 1 or each.scale_y < 1]
-    if plan.recipe.preprocessing.filter in stand_in and len(shrunk) >= _LEAST_IMAGES:
-        yield "fast resize", plan.but(resize_filter=stand_in[plan.recipe.preprocessing.filter])
+    resized = [each for each in _exercised(search, plan) if (each.scale_x, each.scale_y) != (1, 1)]
+    if has_faster(plan.recipe.preprocessing.filter) and len(resized) >= _LEAST_IMAGES:
+        yield "fast resize", plan.but(fast_resize=True)
 
 
 def batching(search: Search, prepared: Prepared, plan: Plan) -> Iterator[Proposal]:

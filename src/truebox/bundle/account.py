@@ -14,7 +14,6 @@ _FILTERS = {
     "nearest": "OpenCV's INTER_NEAREST",
     "pillow-bilinear": "Pillow's antialiased bilinear filter",
     "pillow-bicubic": "Pillow's antialiased bicubic filter",
-    "smoothed-linear": "a blur and then OpenCV's INTER_LINEAR, which imitates Pillow's antialiased bilinear filter",
 }
 _SIDE_INPUTS = {
     "original": "the original image's",
@@ -74,8 +73,8 @@ def shortcuts(plan: Plan) -> Iterator[str]:
     if plan.decoding_scales:
         scales = " or ".join(f"1/{scale}" for scale in plan.decoding_scales)
         yield f"A large JPEG is decoded at {scales} scale, never smaller than it is to be resized to."
-    if plan.resize_filter:
-        yield f"Images are resized with {_FILTERS[plan.resize_filter]}."
+    if plan.fast_resize:
+        yield "Pillow's filter is computed by the fast_image_resize library, to within a grey level or two."
 
 
 def _feeding(pre: Preprocessing) -> Iterator[str]:

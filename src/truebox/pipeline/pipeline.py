@@ -125,7 +125,7 @@ class Pipeline(Running):
             work.via += (f"shape gear {work.place.canvas_height}x{work.place.canvas_width}",)
         if plan.decoding_scales:
             work.via += (f"decoding scale 1/{picture.reduction}",)
-        work.pixels = paint(picture.pixels, work.place, plan.resize_filter or pre.filter, pre.pad_value)
+        work.pixels = paint(picture.pixels, work.place, pre.filter, pre.pad_value, fast=plan.fast_resize)
         self.seconds["decoding"] += decoded - started
         self.seconds["resizing"] += time.perf_counter() - decoded
         return work
