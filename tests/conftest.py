@@ -1,5 +1,8 @@
+import json
 import os
+from contextlib import nullcontext
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 from hypothesis import settings
@@ -17,3 +20,67 @@ def data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("TRUEBOX_TEST_DATA does not name a folder of real models and images")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Enough generated scenes for a verdict on the demo model. Shared: copy it before changing it."""
+    from truebox.demo.scenes import write_scenes
+
+    folder = tmp_path_factory.mktemp("photos")
+    write_scenes(folder, 24)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def built(photos, tmp_path_factory):
+    """The outcome of the one cheap build that the tests share."""
+    from truebox.demo import MODEL
+
+    output = tmp_path_factory.mktemp("built") / "demo.truebox"
+    return truebox.build(MODEL, photos, output, runtime="onnxruntime", precision="fp32", budget=1)
+
+
+@pytest.fixture(scope="session")
+def bundle(built):
+    """A bundle of the demo model. Shared: copy it before changing it."""
+    return built.bundle
+
+
+@pytest.fixture(scope="session")
+def _worker():
+    from truebox.pipeline.worker import Worker
+
+    with Worker() as worker:
+        yield worker
+
+
+@pytest.fixture
+def warm(_worker, monkeypatch):
+    """Jobs borrow one worker process, since starting their own takes longer than their work."""
+    for module in ("trial.lab", "measure.describe", "measure.doctor"):
+        monkeypatch.setattr(f"truebox.{module}.Worker", lambda: nullcontext(_worker))
+    return _worker
+
+
+@pytest.fixture
+def cli(warm, capsys):
+    """Runs a command line in this process. The worker has its own working folder, so give absolute paths."""
+    from truebox.cli import invoke
+
+    def cli(*arguments):
+        capsys.readouterr()
+        status = invoke([str(argument) for argument in arguments])
+        return Outcome(status, *capsys.readouterr())
+
+    return cli
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)

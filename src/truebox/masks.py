@@ -11,13 +11,26 @@ import numpy as np
 from truebox.tensors import Array
 
 
-@dataclass(frozen=True, eq=False)
 class Crop:
-    """The part of a mask that may hold pixels: a boolean array whose top-left corner is at (x, y)."""
+    """The part of a mask that may hold pixels: a boolean array whose top-left corner is at (x, y).
 
-    x: int
-    y: int
-    pixels: Array
+    It is kept as one bit a pixel. Each use of `pixels` unpacks a new array, and `shape` does not.
+    """
+
+    __slots__ = ("_bits", "shape", "x", "y")
+
+    def __init__(self, x: int, y: int, pixels: Array) -> None:
+        self.x, self.y = x, y
+        self.shape: tuple[int, int] = (pixels.shape[0], pixels.shape[1])
+        self._bits = np.packbits(pixels)
+
+    @property
+    def pixels(self) -> Array:
+        return np.unpackbits(self._bits, count=self.shape[0] * self.shape[1]).view(bool).reshape(self.shape)
+
+    @property
+    def area(self) -> int:
+        return int(np.bitwise_count(self._bits).sum())
 
     @classmethod
     def empty(cls) -> Crop:
@@ -26,13 +39,13 @@ class Crop:
     def iou(self, other: Crop) -> float:
         """Intersection over union. Two empty masks are the same mask."""
         left, top = max(self.x, other.x), max(self.y, other.y)
-        right = min(self.x + self.pixels.shape[1], other.x + other.pixels.shape[1])
-        bottom = min(self.y + self.pixels.shape[0], other.y + other.pixels.shape[0])
+        right = min(self.x + self.shape[1], other.x + other.shape[1])
+        bottom = min(self.y + self.shape[0], other.y + other.shape[0])
         shared = 0
         if right > left and bottom > top:
             a, b = (c.pixels[top - c.y : bottom - c.y, left - c.x : right - c.x] for c in (self, other))
             shared = int(np.count_nonzero(a & b))
-        union = int(np.count_nonzero(self.pixels)) + int(np.count_nonzero(other.pixels)) - shared
+        union = self.area + other.area - shared
         return shared / union if union else 1.0
 
 
@@ -54,7 +67,7 @@ class Masks:
     def __getitem__(self, index: int) -> Array:
         crop = self.crops[index]
         full = np.zeros((self.height, self.width), bool)
-        full[crop.y : crop.y + crop.pixels.shape[0], crop.x : crop.x + crop.pixels.shape[1]] = crop.pixels
+        full[crop.y : crop.y + crop.shape[0], crop.x : crop.x + crop.shape[1]] = crop.pixels
         return full
 
     def __iter__(self) -> Iterator[Array]:

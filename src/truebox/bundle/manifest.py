@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 import platform
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
+from typing import Annotated
 
-from pydantic import ConfigDict, JsonValue, ValidationError
+from pydantic import ConfigDict, Field, JsonValue, ValidationError, field_validator
 
 from truebox.errors import BadInput
 from truebox.pipeline.models import Compiled
@@ -41,7 +43,7 @@ class Canary(Data):
     """An image in the bundle, and what the bundle found in it: rows of x1, y1, x2, y2, score, class id."""
 
     file: str
-    detections: tuple[tuple[float, float, float, float, float, int], ...]
+    detections: tuple[tuple[float, float, float, float, float, Annotated[int, Field(ge=0, lt=2**24)]], ...]
 
 
 class Manifest(Data):
@@ -59,6 +61,19 @@ class Manifest(Data):
     machine: Machine
     canaries: tuple[Canary, ...]
     files: dict[str, str]
+
+    @field_validator("verdict")
+    @classmethod
+    def _has_its_figures(cls, verdict: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        match verdict:
+            case {
+                "verdict": str(),
+                "agreement": float() | 0 | 1,
+                "images": int(),
+                "candidate": {"runtime": str(), "precision": str()},
+            }:
+                return verdict
+        raise ValueError("its figures are missing")
 
 
 @dataclass(frozen=True)
@@ -100,8 +115,10 @@ def read_bundle(folder: Path) -> Bundle:
 
 
 def _read_manifest(folder: Path) -> Manifest:
+    if not _inside(folder, MANIFEST).is_file():
+        raise BadInput(f"The bundle {folder} has lost its file {MANIFEST}.", _REBUILD)
     try:
-        fields = json.loads(_inside(folder, MANIFEST).read_bytes())
+        fields = json.loads((folder / MANIFEST).read_bytes())
     except OSError as error:
         raise BadInput(f"Cannot read {folder / MANIFEST}: {error.strerror}.", _REBUILD) from None
     except (ValueError, RecursionError):
@@ -119,8 +136,10 @@ def _read_manifest(folder: Path) -> Manifest:
 
 
 def _inside(folder: Path, name: str) -> Path:
-    plain = name.isprintable() and not PureWindowsPath(name).anchor and "\\" not in name
-    if not plain or not (folder / name).resolve().is_relative_to(folder.resolve()):
+    """A bundle is flat, so the files that a runtime looks for beside a model are all among those checked."""
+    plain = name.isprintable() and PureWindowsPath(name).name == name and 0 < len(name.encode()) < 256
+    # Unlike `Path.resolve`, `realpath` takes a loop of links in its stride.
+    if not plain or Path(os.path.realpath(folder / name)).parent != Path(os.path.realpath(folder)):
         raise BadInput(f"The bundle {folder} names {name!r}, which is outside it.", "Do not trust this bundle.")
     return folder / name
 

@@ -30,7 +30,7 @@ def _is_ours(folder: Path) -> bool:
     try:
         return {"format", "truebox"} <= set(json.loads((folder / MANIFEST).read_bytes()))
     except (OSError, ValueError, TypeError):
-        return (folder / PLAN).is_file() and (folder / RECIPE).is_file()  # one with a damaged manifest
+        return all((folder / name).is_file() for name in (MANIFEST, PLAN, RECIPE))  # one with a damaged manifest
 
 
 def write_bundle(

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from truebox import progress
-from truebox.bundle.manifest import MANIFEST, sha256
+from truebox.bundle.manifest import MANIFEST, is_bundle, read_bundle, sha256
 from truebox.detect.detector import resolve_alone
 from truebox.errors import BadInput
 from truebox.formats.writers import Format, open_writer
@@ -54,7 +54,11 @@ def run(
 ) -> Summary:
     with ExitStack() as stack:
         items = _listed(sources, draw)
-        _protect(out, [parse(subject)[0], *(item.content for item in items if isinstance(item.content, Path))])
+        model = parse(subject)[0]
+        inputs = [model, *_weights(model), overrides.labels, overrides.recipe, *(item.content for item in items)]
+        if is_bundle(model) and out and out.is_file() and out.resolve().parent == model.resolve():
+            inputs += [model / name for name in (MANIFEST, *read_bundle(model).manifest.files)]
+        _protect(out, (path for path in inputs if isinstance(path, Path)))
         resolved = resolve_alone(subject, overrides, items[:MOST_IMAGES], worker)
         running = Isolated(resolved.subject, worker) if resolved.recipe else resolved.subject.open()
         drawer = None
@@ -97,6 +101,11 @@ def _listed(sources: Sequence[str], draw: Path | None) -> list[Item]:
     return outside
 
 
+def _weights(model: Path) -> list[Path]:
+    """The files beside a model in which exporters keep its weights."""
+    return [model.parent / f"{model.stem}.bin", model.parent / f"{model.name}.data"]
+
+
 def _protect(out: Path | None, inputs: Iterable[Path]) -> None:
     if out is not None and out.is_file() and any(path.exists() and out.samefile(path) for path in inputs):
         raise BadInput(f"{out} is one of the inputs, and writing results would destroy it.", "Choose another -o.")
@@ -105,7 +114,7 @@ def _protect(out: Path | None, inputs: Iterable[Path]) -> None:
 def _identity(resolved: Resolved, settings: Settings) -> dict[str, object]:
     """What must be the same for two runs to be parts of one."""
     path, runtime_name, precision = parse(resolved.label)
-    files = [file for file in (path, path / MANIFEST, path.with_suffix(".bin")) if file.is_file()]
+    files = [file for file in (path, path / MANIFEST, *_weights(path)) if file.is_file()]
     recipe = resolved.recipe.but(origin="").model_dump_json() if resolved.recipe else ""
     return {
         "model": "".join(sha256(file)[:16] for file in files),

@@ -17,7 +17,7 @@ def outline(crop: Crop) -> Array:
     """
     import cv2
 
-    if not crop.pixels.any():
+    if not crop.area:
         return np.zeros((0, 2))
     # OpenCV traces pixel centres. At twice the size, each of those is nearest to one corner of the original pixel.
     doubled = crop.pixels.astype(np.uint8).repeat(2, axis=0).repeat(2, axis=1)

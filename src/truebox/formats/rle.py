@@ -18,7 +18,7 @@ _SHIFTS = 5 * np.arange(_GROUPS)
 def encode(masks: Masks, index: int) -> dict[str, Any]:
     """One mask in COCO's compressed form. The work grows with the crop, not with the image."""
     crop = masks.crops[index]
-    rows, columns = crop.pixels.shape
+    rows, columns = crop.shape
     padded = np.zeros((columns, rows + 2), bool)
     padded[:, 1:-1] = crop.pixels.T
     column, row = np.divmod(np.flatnonzero(padded[:, 1:] != padded[:, :-1]), rows + 1)

@@ -251,8 +251,8 @@ def _stretched(crop: Crop, image: ImageInfo, scale: tuple[float, float]) -> Crop
         return Crop.empty()
     columns = ((np.arange(image.width) + 0.5) / scale[0]).astype(int) - crop.x
     rows = ((np.arange(image.height) + 0.5) / scale[1]).astype(int) - crop.y
-    xs = np.flatnonzero((columns >= 0) & (columns < crop.pixels.shape[1]))
-    ys = np.flatnonzero((rows >= 0) & (rows < crop.pixels.shape[0]))
+    xs = np.flatnonzero((columns >= 0) & (columns < crop.shape[1]))
+    ys = np.flatnonzero((rows >= 0) & (rows < crop.shape[0]))
     if not len(xs) or not len(ys):
         return Crop.empty()
     return Crop(int(xs[0]), int(ys[0]), crop.pixels[rows[ys]][:, columns[xs]])

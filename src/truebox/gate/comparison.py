@@ -92,7 +92,7 @@ class Comparison:
         """Images with three strong detections on one side, and no trace of any of them on the other."""
 
         def lost(side: Side, other: Side, cut: float) -> bool:
-            strong = side.found[side.found.scores >= max(0.5, cut)]
+            strong = side.found[(side.found.scores >= max(0.5, cut)) & (box_area(side.found.boxes) > 0)]
             same_class = strong.class_ids[:, None] == other.found.class_ids[None, :]
             return len(strong) >= 3 and not (same_class & (box_iou(strong.boxes, other.found.boxes) >= 0.5)).any()
 

@@ -45,7 +45,7 @@ class Pairs:
 def pair(reference: Side, candidate: Side, *, by_score: bool = True) -> Pairs:
     """One to one, so that as many confident detections as possible have a partner, and then by overlap."""
     a, b = reference.found, candidate.found
-    wanted = reference.confident[:, None].astype(np.float32) + candidate.confident[None, :]
+    wanted = reference.confident[:, None].astype(np.float64) + candidate.confident[None, :]
     possible = (wanted > 0) & (a.class_ids[:, None] == b.class_ids[None, :])
     change = np.abs(a.scores[:, None] - b.scores[None, :]) * by_score
     possible &= change <= SCORE_TOLERANCE + 1e-6

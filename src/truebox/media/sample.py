@@ -66,7 +66,10 @@ def take_sample(items: Sequence[Item], scratch: Path, limit: int | None = None) 
             keyed.setdefault(_digest(frame), (block, frame))
     groups = [group for group, _ in keyed.values()]
     wanted = min(_MOST_TUNING, int(len(groups) * _TUNING_SHARE))
-    first_judge = sorted(groups)[wanted] if groups else b""
+    ranked = sorted(groups)
+    first_judge = ranked[wanted] if groups else b""
+    if wanted and first_judge == ranked[0]:  # a block longer than what is wanted tunes whole, or nothing would
+        first_judge = next((group for group in ranked if group > first_judge), first_judge)
     return Sample(
         items=tuple(item for _, item in keyed.values()),
         tuning=tuple(index for index, group in enumerate(groups) if group < first_judge),

@@ -19,8 +19,10 @@ from truebox.runtimes import machine
 T = TypeVar("T")
 log = logging.getLogger("truebox")
 
-_HOPELESS = 5
-"""This many inputs in a row, each of which kills a worker, end the run."""
+_HOPELESS, _HOPELESS_LATER = 5, 50
+"""This many inputs in a row, each of which kills a worker, end the run. Once any has worked it takes more, since
+photos taken in a burst fail together.
+"""
 
 _held: Running | None = None  # in the worker
 
@@ -45,7 +47,10 @@ class Isolated(Running):
 
     @property
     def ran(self) -> Ran:
-        return self.call(_ran)
+        try:
+            return self.call(_ran)
+        except Died:  # the work is done by now, and is not to be lost over this
+            return self.call(_ran)
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """Runs `function(running, *arguments)` in the worker, on the open subject."""
@@ -58,27 +63,34 @@ class Isolated(Running):
 
     def stream(self, items: Iterable[Item], settings: Settings) -> Iterator[Result]:
         feed = _Feed(iter(items), window=max(16, 4 * machine.cores()) * max(settings.batch or 0, 4))
-        alone = strikes = guilty_in_a_row = 0
+        alone = strikes = guilty_in_a_row = idle_deaths = 0
+        hopeless, suspected = _HOPELESS, False
         while True:
             done = 0
             try:
                 for result in self._attempt(feed, replace(settings, alone=alone)):
                     done += 1
-                    strikes = guilty_in_a_row = 0
+                    strikes = guilty_in_a_row = idle_deaths = 0
+                    hopeless = hopeless if result.error else _HOPELESS_LATER
                     yield result
                 return
             except Died as death:
-                if not feed.pending:
-                    raise
+                if not feed.pending:  # between inputs, so none is to blame
+                    if (idle_deaths := idle_deaths + 1) == _HOPELESS:
+                        raise
+                    log.warning("%s The work goes on in a new one.", death.message)
+                    continue
                 if done >= alone:  # several inputs were in flight
+                    suspected = True
                     self.unexplained.append(death.cause)
                     log.warning("%s The work goes on in a new one.", death.message)
                 elif (strikes := strikes + 1) == 2 or death.hung:
-                    del self.unexplained[-1:]
-                    strikes, guilty_in_a_row = 0, guilty_in_a_row + 1
-                    if guilty_in_a_row == _HOPELESS:
+                    if suspected:
+                        self.unexplained.pop()
+                    strikes, guilty_in_a_row, suspected = 0, guilty_in_a_row + 1, False
+                    if guilty_in_a_row == hopeless:
                         raise Crashed(
-                            f"The worker process {death.cause} on each of {_HOPELESS} inputs in a row.",
+                            f"The worker process {death.cause} on each of {hopeless} inputs in a row.",
                             "The model or its runtime is at fault, not the images: try another runtime.",
                         ) from None
                     # A decoder that dies on one frame cannot reach the next.
@@ -103,7 +115,10 @@ class Isolated(Running):
                 if kind == "return":
                     finished = True
                     break
-                yield feed.settle(value)
+                if isinstance(value, str):
+                    feed.finish(value)
+                else:
+                    yield feed.settle(value)
         finally:
             if not finished:
                 worker.close()
@@ -111,6 +126,7 @@ class Isolated(Running):
             raise feed.failure
 
     def _open(self) -> None:
+        self._worker.forget_if_dead()
         for last_try in (False, True):
             if self._worker.holding is self.subject:
                 return
@@ -160,6 +176,11 @@ class _Feed:
             del self._sources[self.pending.popleft().source]
         return replace(result, source=source)
 
+    def finish(self, serial: str) -> None:
+        """A video has no more frames, so the next death is not its fault."""
+        if self.pending and self.pending[0].source == serial:
+            del self._sources[self.pending.popleft().source]
+
     def blame(self, error: str, names: tuple[str, ...], abandon: bool) -> Result:
         item = self.pending[0]
         frame = (item.frame or 0) if item.is_video else item.frame
@@ -184,6 +205,16 @@ def _ran(running: Running) -> Ran:
     return running.ran
 
 
-def _stream(items: Iterator[Item], settings: Settings) -> Iterator[Result]:
+def _stream(items: Iterator[Item], settings: Settings) -> Iterator[Result | str]:
+    """While inputs run alone, a video's results are followed by its serial number."""
     assert _held is not None
-    return _held.stream(items, settings)
+    alone = settings.alone
+    while alone > 0:
+        if (item := next(items, None)) is None:
+            return
+        for result in _held.stream([item], replace(settings, alone=alone)):
+            alone -= 1
+            yield result
+        if item.is_video:
+            yield item.source
+    yield from _held.stream(items, replace(settings, alone=0))

@@ -21,12 +21,14 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import IO, Any, Self, TypeVar
 
-from truebox.errors import Crashed
+from truebox.errors import BadInput, Crashed
 
 T = TypeVar("T")
 
 TIMEOUT_VARIABLE = "TRUEBOX_TIMEOUT"
 _DEFAULT_TIMEOUT = 120.0
+_LONGEST_TIMEOUT = 400_000.0  # ten times this is as long as Windows can wait
+_LARGE_MESSAGE = 4096  # bytes
 _UNREAD_LIMIT = 64  # messages; beyond it the worker waits for a slow consumer
 
 
@@ -46,9 +48,12 @@ class Died(Crashed):
 def patience() -> float:
     """Seconds that one image may take before the worker is taken to have hung."""
     try:
-        return float(os.environ.get(TIMEOUT_VARIABLE) or _DEFAULT_TIMEOUT)
+        seconds = float(os.environ.get(TIMEOUT_VARIABLE) or _DEFAULT_TIMEOUT)
     except ValueError:
-        raise Crashed(f"{TIMEOUT_VARIABLE} is not a number.", "Set it to a number of seconds.") from None
+        seconds = 0
+    if not seconds > 0:
+        raise BadInput(f"{TIMEOUT_VARIABLE} is not a positive number.", "Set it to a number of seconds.")
+    return min(seconds, _LONGEST_TIMEOUT)
 
 
 class Worker:
@@ -64,6 +69,7 @@ class Worker:
 
     def call(self, function: Callable[..., T], *arguments: Any, timeout: float | None = None) -> T:
         """Runs a module-level function there. Its exception is raised here."""
+        self.forget_if_dead()
         self.send(("call", function, arguments))
         try:
             return self.receive(timeout or 10 * patience())[1]
@@ -78,9 +84,23 @@ class Worker:
     def send(self, message: tuple[Any, ...]) -> None:
         process = self._process or self._start()
         assert process.stdin is not None
-        with contextlib.suppress(OSError):  # a death shows in `receive`, after the messages that came before it
-            process.stdin.write(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
-            process.stdin.flush()
+        data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+        watchdog = None
+        if len(data) > _LARGE_MESSAGE:  # a worker that hangs with the GIL stops reading, and the pipe fills
+            watchdog = threading.Timer(patience(), self._give_up, (process,))
+            watchdog.start()
+        try:
+            with contextlib.suppress(OSError):  # a death shows in `receive`, after the messages that came before it
+                process.stdin.write(data)
+                process.stdin.flush()
+        finally:
+            if watchdog:
+                watchdog.cancel()
+
+    def forget_if_dead(self) -> None:
+        """A process that died while idle is no fault of the next job, which gets a new one."""
+        if self._process is not None and self._process.poll() is not None:
+            self.close()
 
     def ready(self) -> bool:
         return not self._inbox.empty()
@@ -92,14 +112,14 @@ class Worker:
                 kind, value = self._inbox.get(timeout=timeout)
             except queue.Empty:
                 self.close()
-                raise Died(f"hung for {timeout:.0f} s", f"If it is only slow, raise {TIMEOUT_VARIABLE}.") from None
+                raise _hang(timeout) from None
             if kind == "log":
                 logging.getLogger("truebox").log(value[0], "%s", value[1])
             elif kind == "raise":
                 raise value
             elif kind == "gone":
                 self.close()
-                raise Died(_cause(value))
+                raise _hang(timeout) if self._stalled else Died(_cause(value))
             else:
                 return kind, value
 
@@ -113,7 +133,12 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _give_up(self, process: subprocess.Popen[bytes]) -> None:
+        self._stalled = True
+        process.kill()
+
     def _start(self) -> subprocess.Popen[bytes]:
+        self._stalled = False
         scratch = tempfile.mkdtemp(prefix="truebox-")  # ours to remove, however the worker ends
         lifeline = os.pipe() if sys.platform == "linux" else ()
         environment = {
@@ -128,6 +153,7 @@ class Worker:
             stdout=subprocess.PIPE,
             env=environment,
             pass_fds=lifeline[:1],
+            start_new_session=True,  # or Ctrl-C reaches it while Python starts, and it prints a traceback
         )
         self._inbox: queue.Queue[tuple[str, Any]] = queue.Queue(_UNREAD_LIMIT)
         reader = threading.Thread(target=_read, args=(process, self._inbox), name="truebox-worker", daemon=True)
@@ -173,6 +199,10 @@ def _stop(
     for end in lifeline:
         os.close(end)
     shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _hang(seconds: float) -> Died:
+    return Died(f"hung for {seconds:.0f} s", f"If it is only slow, raise {TIMEOUT_VARIABLE}.")
 
 
 def _cause(status: int) -> str:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import openvino as ov
 
-from truebox.errors import Refused, Unavailable
+from truebox.errors import BadInput, Refused, Unavailable
 from truebox.plan import Plan, Precision, Ran
 from truebox.runtimes import machine
 from truebox.runtimes.base import Engine, Runtime, Support
@@ -34,7 +34,7 @@ def _core() -> Any:
 
 
 class OpenVino(Runtime):
-    """Option `float` is the precision of the layers that an int8 graph leaves unquantised."""
+    """Option `float` is the precision of the layers that an int8 graph, or one typed as bf16, leaves alone."""
 
     def support(self) -> Support:
         listed = _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
@@ -53,6 +53,13 @@ class OpenVino(Runtime):
     def load(self, path: Path, plan: Plan) -> Engine:
         support = self.support()
         support.require(plan)
+        if plan.options.get("float", "fp32") not in tuple(_HINTS):
+            raise BadInput(
+                f"The plan's option float is {plan.options['float']!r}.", f"Use one of: {', '.join(_HINTS)}."
+            )
+        with path.open("rb") as file:  # OpenVINO goes by content, and its other formats can name files anywhere
+            if not file.read(256).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
+                raise Refused(f"{path} is not an OpenVINO model.", "Give the .xml file that OpenVINO wrote.")
         try:
             model = _core().read_model(path)
         except RuntimeError as error:
@@ -70,7 +77,7 @@ class _Engine(Engine):
         self.outputs = tuple(_spec(port, f"output{index}") for index, port in enumerate(model.outputs))
         self._model, self._version = model, version
         self._static = plan.recipe.preprocessing.has_fixed_canvas
-        self._float = str(plan.options.get("float", "fp32")) if plan.precision == "int8" else plan.precision
+        self._float = str(plan.options.get("float", "fp32" if plan.precision == "int8" else plan.precision))
         streams, threads = plan.share(machine.cores())
         self._config = {
             # Left to itself it picks bf16, and says nothing.
@@ -90,10 +97,11 @@ class _Engine(Engine):
             for op in compiled.get_runtime_model().get_ops()
             if op.rt_info["layerType"].astype(str) in _HEAVY_LAYERS
         )
-        if not layers["int8"]:
+        low = "bf16" if layers["bf16"] and self._float == "fp32" and not layers["int8"] else "int8"
+        if not layers[low]:
             return Ran("openvino", "cpu", self._float, self._version)
-        detail = f"{layers['int8']} of {layers.total()} layers; the rest in {self._float}"
-        return Ran("openvino", "cpu", "int8", self._version, detail)
+        detail = f"{layers[low]} of {layers.total()} layers; the rest in {self._float}"
+        return Ran("openvino", "cpu", low, self._version, detail)
 
     def stream(self) -> Infer:
         requests: dict[_Shapes, Any] = {}

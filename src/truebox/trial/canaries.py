@@ -9,7 +9,7 @@ import numpy as np
 
 from truebox.bundle.manifest import Bundle, Machine
 from truebox.detections import Detections
-from truebox.errors import Unavailable
+from truebox.errors import Refused, Unavailable
 from truebox.media.sources import Item
 from truebox.pipeline.pipeline import Pipeline
 from truebox.pipeline.subject import Settings
@@ -39,6 +39,10 @@ class Bundled:
         try:
             pipeline = self.bundle.compiled.open()
         except Unavailable as error:
+            raise Unavailable(f"This bundle cannot run on this machine: {error.message}", rebuild) from None
+        except Refused as error:
+            if Machine.here(self.bundle.compiled.plan.runtime) == manifest.machine:
+                raise
             raise Unavailable(f"This bundle cannot run on this machine: {error.message}", rebuild) from None
         here = Machine.here(self.bundle.compiled.plan.runtime)
         if not self.replay or here == manifest.machine:

@@ -88,7 +88,7 @@ def shape(detection: Any) -> tuple[Box, dict[str, Any] | list[Array] | None]:
     if isinstance(mask, dict):
         rle.parse(mask)
         crop = rle.decode(mask)
-        return from_top_left(crop.x, crop.y, crop.pixels.shape[1], crop.pixels.shape[0]), mask
+        return from_top_left(crop.x, crop.y, crop.shape[1], crop.shape[0]), mask
     points = np.concatenate(mask)
     return (*points.min(axis=0).tolist(), *points.max(axis=0).tolist()), mask
 
