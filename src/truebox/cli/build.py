@@ -52,7 +52,7 @@ def command(
         if report:
             from truebox.report.page import write_report
 
-            write_report(report, f"Build of {model}", lab.sample, built.trial, build=built)
+            write_report(report, f"Build of {model}", lab.sample, built.trial, build=built, rules=lab.rules)
     if as_json:
         terminal.show_json(built.to_json())
     else:

@@ -34,7 +34,7 @@ def command(
         if report:
             from truebox.report.page import write_report
 
-            write_report(report, f"{candidate} against {reference}", lab.sample, trial)
+            write_report(report, f"{candidate} against {reference}", lab.sample, trial, rules=lab.rules)
     if as_json:
         terminal.show_json(trial.verdict.to_json())
     else:

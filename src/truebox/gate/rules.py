@@ -84,12 +84,12 @@ def judge(reference: Observed, candidate: Observed, rules: Rules) -> Verdict:
 def margin(verdict: Verdict, tried: int) -> float:
     """How far above the least agreement a candidate must be, when it is the pick of `tried` on one sample.
 
-    It is a one-sided confidence bound that allows a 10% chance, shared among the candidates, of keeping one that only
-    had luck. An object is counted once, though it is detected on both sides.
+    It allows a 10% chance, shared among the candidates, of failing on another sample as large. Both samples are noisy,
+    hence the 2. An object is counted once, though it is detected on both sides.
     """
     if verdict.agreement is None:
         return 0.0
-    spread = math.sqrt(verdict.agreement * (1 - verdict.agreement) / verdict.detections)
+    spread = math.sqrt(2 * verdict.agreement * (1 - verdict.agreement) / verdict.detections)
     return NormalDist().inv_cdf(1 - 0.1 / max(1, tried)) * spread
 
 
