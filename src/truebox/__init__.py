@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from truebox.builder.build import build
     from truebox.detect.detector import Detector, load
     from truebox.detections import Detections, Result
+    from truebox.diagnosis.diagnose import diagnose
+    from truebox.diagnosis.result import Diagnosis
     from truebox.gate.verdict import Verdict
     from truebox.trial.verify import verify
 
@@ -21,11 +23,13 @@ __all__ = [
     "BadInput",
     "Detections",
     "Detector",
+    "Diagnosis",
     "Result",
     "TrueboxError",
     "Unavailable",
     "Verdict",
     "build",
+    "diagnose",
     "load",
     "verify",
 ]
@@ -37,9 +41,11 @@ os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1", NNCF
 _HOMES = {
     "Detections": "detections",
     "Detector": "detect.detector",
+    "Diagnosis": "diagnosis.result",
     "Result": "detections",
     "Verdict": "gate.verdict",
     "build": "builder.build",
+    "diagnose": "diagnosis.diagnose",
     "load": "detect.detector",
     "verify": "trial.verify",
 }

@@ -87,7 +87,7 @@ def _readme(compiled: Compiled, source: Path, verdict: dict[str, Any], machine: 
         "",
         "## Loading",
         "",
-        f"- Ask the runtime for {plan.options.get('float', 'fp32') if plan.precision == 'int8' else plan.precision} "
+        f"- Ask the runtime for {plan.options.get('float', 'fp32' if plan.precision == 'int8' else plan.precision)} "
         "arithmetic by name. OpenVINO, unless given `INFERENCE_PRECISION_HINT`, picks its own.",
         f"- Give each stream {f'{plan.threads} thread(s)' if plan.threads else 'all the cores'}.",
         f"- Proven batch sizes: {', '.join(map(str, plan.batch_gears))}.",

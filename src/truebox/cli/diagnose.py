@@ -1,0 +1,82 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from truebox.cli import options, terminal
+
+if TYPE_CHECKING:
+    from truebox.diagnosis.result import Diagnosis
+
+_MOST_NODES = 5
+
+
+def command(
+    reference: options.Reference,
+    candidate: options.Candidate,
+    images: options.Images,
+    fix: Annotated[bool, typer.Option("--fix", help="Repair the candidate, and write it to -o if it passes.")] = False,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="PATH", help="Where the repaired model or bundle goes.")
+    ] = None,
+    batch: options.Batches = None,
+    conf: options.GateConf = 0.3,
+    min_agreement: options.MinAgreement = 0.95,
+    family: options.Family = None,
+    recipe: options.RecipeFile = None,
+    labels: options.Labels = None,
+    results_size: options.ResultsSize = None,
+    results_conf: options.ResultsConf = None,
+    report: options.Report = None,
+    as_json: options.Json = False,
+) -> int:
+    """Find out why a candidate sees something else, and repair it."""
+    from truebox.diagnosis.diagnose import diagnose_pair
+    from truebox.diagnosis.fixing import check_output
+    from truebox.gate.verdict import Rules
+    from truebox.staging import require_writable
+    from truebox.trial.lab import Lab
+    from truebox.trial.reading import Overrides
+    from truebox.trial.verify import resolve_pair
+
+    overrides = Overrides.of(family, recipe, labels, options.size(results_size), results_conf)
+    batches = options.batches(batch)
+    check_output(fix, output, reference, candidate)
+    if report:
+        require_writable(report)
+    with Lab(images, Rules(conf, min_agreement)) as lab:
+        diagnosis = diagnose_pair(lab, *resolve_pair(lab, reference, candidate, overrides), batches, output)
+        if report:
+            from truebox.report.page import write_report
+
+            title = f"{candidate} against {reference}"
+            write_report(report, title, lab.sample, diagnosis.trial, diagnosis=diagnosis, rules=lab.rules)
+    if as_json:
+        terminal.show_json(diagnosis.to_json())
+    else:
+        show(diagnosis)
+    return diagnosis.status
+
+
+def show(diagnosis: Diagnosis) -> None:
+    terminal.show_verdict(diagnosis.trial.verdict)
+    for cause in diagnosis.causes:
+        terminal.say()
+        terminal.say(f"{'Cause' if cause.confirmed else 'Suspicion'}: {cause.kind}", "bold")
+        terminal.say(f"  {cause.evidence}")
+        if cause.nodes:
+            more = len(cause.nodes) - _MOST_NODES
+            terminal.say(
+                f"  Nodes:  {', '.join(cause.nodes[:_MOST_NODES])}" + (f" and {more} more" if more > 0 else "")
+            )
+        terminal.say(f"  Repair: {cause.repair}")
+    if diagnosis.verdict == "fail" and not any(cause.confirmed for cause in diagnosis.causes):
+        terminal.say()
+        terminal.say("No cause is confirmed." + (" Ruled out:" if diagnosis.ruled_out else ""), "bold")
+        for sentence in diagnosis.ruled_out:
+            terminal.say(f"  - {sentence}")
+    if diagnosis.fix_note:
+        terminal.say()
+        terminal.say(f"Wrote {diagnosis.fixed}. " * bool(diagnosis.fixed) + diagnosis.fix_note, "bold")

@@ -1,0 +1,96 @@
+"""From what the search found to causes that a person can read."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from truebox.diagnosis.result import Cause
+from truebox.diagnosis.search import Lead, Search
+from truebox.diagnosis.signs import signs
+from truebox.repair.change import Change
+
+_WORTH_A_MENTION = 0.7
+"""The share of the distance that changes may leave and still be a suspicion."""
+
+
+def causes_of(search: Search) -> tuple[Cause, ...]:
+    if search.passing:
+        lead = min(search.passing, key=_doubt)
+        return _merged([_cause(search, lead, change) for change in lead.changes])
+    closest, leads = search.closest, []
+    if closest.reading.loss <= _WORTH_A_MENTION * search.start.reading.loss:
+        leads = [_cause(search, closest, change) for change in closest.changes]
+    kinds = {cause.kind for cause in leads}
+    others = {cause.kind: cause for cause in reversed(list(signs(search))) if cause.kind not in kinds}
+    return (*_merged(leads), *reversed(others.values()))
+
+
+def ruled_out(search: Search, causes: tuple[Cause, ...]) -> tuple[str, ...]:
+    named, start = {cause.kind for cause in causes}, search.start.reading.loss
+    return tuple(
+        f"{kind}: "
+        + (
+            "no form of it brings the two sides closer."
+            if loss > 0.95 * start
+            else "no form of it explains it as well."
+        )
+        for kind, loss in search.tried.items()
+        if kind not in named
+    )
+
+
+def _doubt(lead: Lead) -> tuple[bool, bool, bool, float]:
+    """Other weights would explain anything, so a fault with a name comes before them if it fits as well."""
+    loose = lead.reading.loss > 0.05
+    return not lead.is_certain, loose, any(change.borrows for change in lead.changes), round(lead.reading.loss, 2)
+
+
+def _cause(search: Search, lead: Lead, change: Change) -> Cause:
+    before, after = search.experiments.trial.verdict, lead.verdict
+    doing = "Doing the same to the reference" if change.on_reference else "Undoing that"
+    if change.borrows:
+        doing = "Giving it the reference's weights"
+    if others := [other.kind for other in lead.changes if other.kind != change.kind]:
+        doing += f", with the {' and '.join(dict.fromkeys(others))},"
+    was = f"from {before.agreement:.2f} " if before.agreement is not None else ""
+    if after is None or after.agreement is None:
+        gone = 1 - lead.reading.loss / search.start.reading.loss
+        outcome = f"removes {gone:.0%} of the difference on {len(search.experiments.setup.indices)} images."
+    elif not after:
+        outcome = f"takes agreement {was}to {after.agreement:.2f}, but the gate does not pass. {after.reasons[0]}"
+    elif "agreement" in before.broken:
+        outcome = f"raises agreement {was}to {after.agreement:.2f}, and the gate passes."
+    else:
+        outcome = f"makes the gate pass, with agreement {after.agreement:.2f}."
+    if after and not change.certain:
+        outcome += " That shows where the fault is, and only suggests its kind."
+    confirmed = bool(after) and change.certain
+    return Cause(
+        change.kind, confirmed, f"{change.finding} {doing} {outcome}", _nodes(search, lead, change), change.repair
+    )
+
+
+def _nodes(search: Search, lead: Lead, change: Change) -> tuple[str, ...]:
+    """Only those of the candidate as it was given. A fault that is found by its effect gets the layers' word."""
+    bench = search.bench
+    if bench is None:
+        return ()
+    nodes = change.nodes
+    if not nodes and len(lead.changes) == 1 and not change.plan and bench.layers:
+        nodes = bench.layers.guilty
+    known = {node.name for node in bench.model.graph.all_nodes()}
+    return tuple(name for name in dict.fromkeys(nodes) if name in known)
+
+
+def _merged(causes: list[Cause]) -> tuple[Cause, ...]:
+    """Two changes of one kind are one cause."""
+    kinds: dict[str, Cause] = {}
+    for cause in causes:
+        if first := kinds.get(cause.kind):
+            finding = first.evidence.split(" Doing ")[0].split(" Undoing ")[0]
+            repair = " ".join(dict.fromkeys((first.repair, cause.repair)))
+            cause = replace(
+                cause, evidence=f"{finding} {cause.evidence}", nodes=first.nodes + cause.nodes, repair=repair
+            )
+        kinds[cause.kind] = cause
+    return tuple(kinds.values())

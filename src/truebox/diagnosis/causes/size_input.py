@@ -1,0 +1,59 @@
+"""The wrong size, or its sides in the wrong order, where boxes are scaled to the image."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from truebox.detections import Detections
+from truebox.diagnosis.clues import Clues
+from truebox.placement import Placement
+from truebox.repair.change import Change, step
+
+_KIND, _SWAPPED = "size-input-wrong", "Width and height are swapped"
+_UNSCALED = "Boxes are scaled to the network's size, not the image's."
+
+
+def faults(clues: Clues) -> Iterator[Change]:
+    sizes = _sizes(clues)
+    for name, holds in sizes.items():
+        yield _swap(name, holds)
+        if holds.startswith("original"):
+            wrong = {"side_inputs": {name: holds.replace("original", "network")}}
+            yield Change(_KIND, _UNSCALED, _advice(name, holds), recipe={"preprocessing": wrong})
+    yield Change(
+        _KIND,
+        f"{_SWAPPED} where boxes are scaled to the image.",
+        "Scale x by the width and y by the height. An array's shape has the height first, and Pillow's size the width.",
+        retouch=_with_sides_swapped,
+    )
+
+
+def repairs(clues: Clues) -> Iterator[Change]:
+    for name, holds in _sizes(clues).items():
+        yield _swap(name, holds)
+        if holds.startswith("original"):
+            repair = "Scale the boxes from the network's size to the image's."
+            yield Change(_KIND, _UNSCALED, repair, recipe={"decoding": {"box_space": "network"}})
+
+
+def _sizes(clues: Clues) -> dict[str, str]:
+    side_inputs = clues.recipe.preprocessing.side_inputs if clues.recipe else {}
+    return {name: holds for name, holds in side_inputs.items() if holds != "pixel-mask"}
+
+
+def _swap(name: str, holds: str) -> Change:
+    return Change(_KIND, f"{_SWAPPED} in {name}.", _advice(name, holds), steps=step("swap-sides", tensor=name))
+
+
+def _advice(name: str, holds: str) -> str:
+    quantity, order = holds.split("-")
+    what = "the scale" if quantity == "scale" else f"the {quantity} size"
+    return f"{name} takes {what}, as {'(width, height)' if order == 'wh' else '(height, width)'}."
+
+
+def _with_sides_swapped(found: Detections, place: Placement) -> Detections:
+    ratio = place.height / place.width
+    return replace(found, boxes=found.boxes * np.array([ratio, 1 / ratio] * 2, np.float32))

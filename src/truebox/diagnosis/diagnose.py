@@ -1,0 +1,145 @@
+"""`diagnose`: why a candidate fails the gate, and its repair."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from truebox.diagnosis.account import causes_of, ruled_out
+from truebox.diagnosis.experiments import Experiments, Party
+from truebox.diagnosis.fixing import check_output, write_repair
+from truebox.diagnosis.pairing import require_one_model, require_same_images, wrong_slots
+from truebox.diagnosis.result import Diagnosis
+from truebox.diagnosis.search import Search
+from truebox.gate.verdict import Rules
+from truebox.graph import edit, flow
+from truebox.media.sources import Source
+from truebox.pipeline.models import Planned, read_graph
+from truebox.repair.bench import Setup, flattened
+from truebox.repair.distance import shares
+from truebox.repair.layers import LEARNED
+from truebox.trial.canaries import Bundled
+from truebox.trial.lab import Lab, Trial
+from truebox.trial.reading import Overrides, Resolved
+from truebox.trial.verify import Written, resolve_pair, try_pair
+
+_FEW, _MORE = 8, 24
+
+
+def diagnose(
+    reference: Written,
+    candidate: Written,
+    images: Source | Iterable[Source],
+    *,
+    fix: bool = False,
+    output: Written | None = None,
+    batch: Sequence[int] = (),
+    conf: float = Rules.conf,
+    min_agreement: float = Rules.min_agreement,
+    family: str | None = None,
+    recipe: Written | None = None,
+    labels: Written | None = None,
+    results_size: tuple[int, int] | None = None,
+    results_conf: float | None = None,
+) -> Diagnosis:
+    """Why does `candidate` not see what `reference` sees? The arguments are those of `verify`.
+
+    With `fix`, the repaired candidate is written to `output`, if there is one that passes.
+    """
+    overrides = Overrides.of(family, recipe, labels, results_size, results_conf)
+    destination = None if output is None else Path(output)
+    check_output(fix, destination, os.fspath(reference), os.fspath(candidate))
+    with Lab(images, Rules(conf, min_agreement)) as lab:
+        return diagnose_pair(lab, *resolve_pair(lab, reference, candidate, overrides), batch, destination)
+
+
+def diagnose_pair(
+    lab: Lab, reference: Resolved, candidate: Resolved, batches: Sequence[int] = (), output: Path | None = None
+) -> Diagnosis:
+    """With an `output`, it also repairs."""
+    trial = try_pair(lab, reference, candidate, batches)
+    verdict = trial.verdict
+    if verdict.passed or (verdict.verdict == "inconclusive" and (verdict.agreement or 0) >= lab.rules.min_agreement):
+        return Diagnosis(trial, fix_note="There is no fault to repair." if output else None)
+    if not verdict.detections and not verdict.broken:
+        return Diagnosis(trial, fix_note="These images show no fault to repair." if output else None)
+    require_one_model(reference, candidate)
+    sides = _party(lab, reference), _party(lab, candidate)
+    no_model = "Saved results cannot be repaired. Make the change in the code that wrote them."
+    if not sides[1].runs and (slots := wrong_slots(trial, lab.rules)):
+        return Diagnosis(trial, (slots,), fix_note=no_model if output else None)
+
+    experiments = Experiments(_setup(lab, reference, trial, batches), *sides, trial)
+    search = Search(experiments, any(map(_scales_its_input, sides[:1] if sides[0].runs else sides[1:])))
+    search.run(wants_repair=output is not None)
+    if not (search.passing or all(side.runs for side in sides)) and search.closest.reading.loss > 0.7:
+        require_same_images(trial, lab.rules)
+    causes = causes_of(search)
+    layers = search.bench and search.bench.layers
+    diagnosis = Diagnosis(trial, causes, ruled_out(search, causes), layers.errors if layers else ())
+    if output is None:
+        return diagnosis
+    note = "No repair was found that passes the gate." if sides[1].runs else no_model
+    if causes and causes[0].kind == "wrong-weights":
+        note = "Wrong weights cannot be repaired. Export the model again."
+    for lead in search.passing:
+        if lead.is_repair:
+            written, note = write_repair(experiments, lead, reference, candidate, output)
+            if written:
+                return replace(diagnosis, fixed=output, fix_note=note)
+    return replace(diagnosis, fix_note=note)
+
+
+def _party(lab: Lab, side: Resolved) -> Party:
+    """A bundle that holds an ONNX file can be looked into like one."""
+    subject = side.subject
+    if isinstance(subject, Bundled) and (compiled := subject.bundle.compiled).path.suffix == ".onnx":
+        subject = Planned(compiled.path, compiled.plan.but(recipe=compiled.recipe, rewrites=()))
+    if not isinstance(subject, Planned):
+        return Party(subject, side.recipe)
+    subject = flattened(lab, subject)
+    return Party(subject, subject.plan.recipe)
+
+
+def _setup(lab: Lab, reference: Resolved, trial: Trial, batches: Sequence[int]) -> Setup:
+    """Searches on the tuning images that differ most, and on others only if the fault hardly shows in those."""
+    whole = (
+        trial.reference if trial.indices == lab.everything else lab.observe(reference, doing="Running the reference")
+    )
+    lost = dict.fromkeys(lab.everything, 0.0)
+    failing = []
+    if trial.indices:
+        lost = dict(zip(trial.indices, shares(trial.reference, trial.candidate, lab.rules.conf)[:, 0], strict=True))
+        failing = [index for index, result in zip(trial.indices, trial.candidate.results, strict=True) if result.error]
+    usable = [index for index in sorted(lost, key=lambda index: -lost[index]) if not whole.results[index].error]
+    usable = usable or list(lost)
+    tuning = [index for index in usable if index in lab.sample.tuning]
+    indices = tuning[:_FEW]
+    if len(indices) < 2 or sum(lost[index] for index in tuning) < 0.1 * np.sum(list(lost.values())):
+        indices = list(dict.fromkeys((*usable[: 2 if tuning else _FEW], *tuning)))[:_FEW]
+    if (failing := [index for index in failing if index in usable]) and not set(failing) & set(indices):
+        indices.append(failing[0])
+    reasons = " ".join(trial.verdict.reasons)
+    return Setup(
+        lab,
+        whole,
+        tuple(indices),
+        tuple(dict.fromkeys((*indices, *sorted(tuning))))[:_MORE],
+        batches=tuple(sorted(set(batches) - {1})),
+        probes="probe images" in reasons,
+        used=set(indices),
+    )
+
+
+def _scales_its_input(side: Party) -> bool:
+    """Whether the graph multiplies or divides the image before its first learned layer."""
+    if not isinstance(side.subject, Planned) or side.recipe is None:
+        return False
+    graph = read_graph(side.subject.path).graph
+    images = [value for value in graph.inputs if value.name == side.recipe.preprocessing.tensor]
+    before = flow.downstream(images, lambda node: node.op_type not in LEARNED)
+    return any(edit.made_by(value, "Mul", "Div", "BatchNormalization") for value in before)

@@ -1,0 +1,160 @@
+"""Runs both sides under any set of changes: on a few images to compare guesses, and through the gate to confirm one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from truebox.detections import Detections, Result
+from truebox.diagnosis.adapted import Adapted, screen
+from truebox.errors import TrueboxError
+from truebox.gate.rules import judge
+from truebox.gate.verdict import Observed, Verdict
+from truebox.pipeline.models import Planned
+from truebox.pipeline.saved import Saved
+from truebox.pipeline.subject import Subject
+from truebox.placement import place
+from truebox.recipe import Preprocessing, Recipe
+from truebox.repair.bench import Reading, Setup
+from truebox.repair.change import Change, changed_plan, changed_recipe
+from truebox.repair.distance import distance
+from truebox.trial.lab import Trial
+
+Changes: TypeAlias = tuple[Change, ...]
+
+_UNPLACED = Preprocessing(tensor="", size=None, geometry="original")
+_GLANCED, _SHORTLIST = 2, 6
+EXACT = 0.02
+
+
+@dataclass(frozen=True)
+class Party:
+    """One side of the trial. Saved results have no recipe."""
+
+    subject: Subject
+    recipe: Recipe | None
+
+    @property
+    def runs(self) -> bool:
+        return not isinstance(self.subject, Saved)
+
+
+class Experiments:
+    """`silencing` collects the faults under which the reference, like the candidate, detects nothing."""
+
+    def __init__(self, setup: Setup, reference: Party, candidate: Party, trial: Trial) -> None:
+        self.setup, self.reference, self.candidate, self.trial = setup, reference, candidate, trial
+        self.silencing: list[Change] = []
+        self._runs: dict[tuple[bool, str], Observed] = {}
+
+    def subject(self, changes: Changes, on_reference: bool = False) -> Subject:
+        base = (self.reference if on_reference else self.candidate).subject
+        if not (own := _run_by(changes, on_reference)):
+            return base
+        return changed_plan(base, own) if isinstance(base, Planned) and not on_reference else Adapted(base, own)
+
+    def read(self, changes: Changes) -> Reading:
+        if self.candidate.runs and not any(change.on_reference or change.retouch for change in changes):
+            return self.setup.read(self.subject(changes))
+        try:
+            sides = self._retouched(changes, self._observe(changes, True), self._observe(changes, False))
+        except TrueboxError as error:
+            return Reading(2.0, symptom="refused", message=error.message)
+        rules = self.setup.lab.rules
+        sound = any(not result.error for result in sides[0].results)
+        return Reading(distance(*sides, rules.conf), (judge(*sides, rules).agreement or 0) if sound else 0)
+
+    def rank(self, changes: Changes, guesses: Sequence[Change]) -> list[tuple[float, Change]]:
+        """The guesses, all for one side, that do best when added to `changes`, with their distances."""
+        if not guesses:
+            return []
+        on_reference = guesses[0].on_reference
+        sides = [self._observe(changes, True), self._observe(changes, False)]
+        losses = {n: self._distance((*changes, guess), *sides) for n, guess in enumerate(guesses) if guess.retouch}
+        hopeful = [n for n, guess in enumerate(guesses) if guess.needs_a_run]
+        for count, keep in ((_GLANCED, _SHORTLIST), (len(self.setup.indices), len(hopeful))):
+            seen = {}
+            runs = self._screen(changes, [guesses[n] for n in hopeful], count) if hopeful else []
+            for n, results in zip(hopeful, runs, strict=True):
+                if results is not None:
+                    ours, theirs = (side.pick(range(len(results))) for side in sides)
+                    tried = replace(ours if on_reference else theirs, results=results)
+                    seen[n] = self._distance(changes, *((tried, theirs) if on_reference else (ours, tried)))
+                    if on_reference and not changes and self._silent(tried) and guesses[n] not in self.silencing:
+                        self.silencing.append(guesses[n])
+            hopeful = sorted(seen, key=lambda n: (round(seen[n], 2), n))[:keep]
+        losses |= seen
+        return [(losses[n], guesses[n]) for n in sorted(losses, key=lambda n: (round(losses[n], 2), n))]
+
+    def gate(self, changes: Changes) -> Verdict:
+        """The whole gate, on every image."""
+        lab, trial = self.setup.lab, self.trial
+        if _run_by(changes, False):
+            trial = lab.trial(self.setup.reference, self.subject(changes), self.setup.batches, "Confirming a cause")
+        if not any(change.on_reference or change.retouch for change in changes):
+            return trial.verdict
+        trusted = trial.reference
+        if _run_by(changes, True):
+            trusted = lab.observe(self.subject(changes, True), trial.indices, "Confirming a cause")
+        verdict = judge(*self._retouched(changes, trusted, trial.candidate), lab.rules)
+        return verdict.failing("soundness", *trial.verdict.reasons) if "soundness" in trial.verdict.broken else verdict
+
+    def _screen(self, changes: Changes, guesses: Sequence[Change], count: int) -> list[list[Result] | None]:
+        on_reference, lab = guesses[0].on_reference, self.setup.lab
+        base = self.subject(changes, on_reference)
+        earlier: Changes = ()
+        if isinstance(base, Adapted):
+            earlier, base = base.changes, base.base
+        options = [(*earlier, guess) for guess in guesses]
+        return lab.open(base).call(screen, base, options, lab.sample.pick(self.setup.indices[:count]))
+
+    def _observe(self, changes: Changes, on_reference: bool) -> Observed:
+        indices = self.setup.indices
+        if not (own := _run_by(changes, on_reference)):
+            if on_reference:
+                return self.setup.reference.pick(indices)
+            if self.trial.indices:
+                return self.trial.candidate.pick([self.trial.indices.index(index) for index in indices])
+        if (key := (on_reference, repr(own))) not in self._runs:
+            self._runs[key] = self.setup.observe(self.subject(changes, on_reference), indices)
+        return self._runs[key]
+
+    def _distance(self, changes: Changes, ours: Observed, theirs: Observed) -> float:
+        return distance(*self._retouched(changes, ours, theirs), self.setup.lab.rules.conf)
+
+    def _silent(self, side: Observed) -> bool:
+        return not any(r.error or (r.detections.scores >= self.setup.lab.rules.conf).any() for r in side.results)
+
+    def _retouched(self, changes: Changes, ours: Observed, theirs: Observed) -> tuple[Observed, Observed]:
+        on_reference = self.reference.recipe is not None
+        recipe = self.reference.recipe or self.candidate.recipe
+        pre = changed_recipe(recipe, _run_by(changes, on_reference)).preprocessing if recipe else _UNPLACED
+        for change in changes:
+            if change.on_reference:
+                ours = _retouch(ours, change, pre)
+            else:
+                theirs = _retouch(theirs, change, pre)
+        return ours, theirs
+
+
+def _run_by(changes: Changes, on_reference: bool) -> Changes:
+    return tuple(change for change in changes if change.on_reference == on_reference and change.needs_a_run)
+
+
+def _retouch(side: Observed, change: Change, pre: Preprocessing) -> Observed:
+    if (retouch := change.retouch) is None:
+        return side
+    results = [
+        replace(r, detections=retouch(r.detections, place(pre, r.width, r.height))) if r.width and r.height else r
+        for r in side.results
+    ]
+    cut = side.cut
+    if cut is not None:  # it moves with the scores
+        at_the_cut = Detections(
+            np.array([[40, 40, 60, 60]], np.float32), np.array([cut], np.float32), np.zeros(1, np.int64)
+        )
+        cut = float(retouch(at_the_cut, place(pre, 100, 100)).scores.min(initial=1))
+    return replace(side, results=results, cut=cut)

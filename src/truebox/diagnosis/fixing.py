@@ -1,0 +1,125 @@
+"""Writes a repaired candidate, once the very file has passed the gate on images that the search did not use."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from truebox.bundle.manifest import Machine
+from truebox.bundle.write import check_destination, write_bundle
+from truebox.diagnosis.experiments import Experiments
+from truebox.diagnosis.search import Lead
+from truebox.errors import BadInput, TrueboxError
+from truebox.families.metadata import RECIPE_KEY
+from truebox.gate.rules import judge
+from truebox.gate.verdict import Verdict
+from truebox.graph.files import save_graph
+from truebox.pipeline.models import Compiled, Planned
+from truebox.pipeline.subject import Subject
+from truebox.repair.bench import scratch_file
+from truebox.repair.change import changed_recipe
+from truebox.runtimes import runtime
+from truebox.staging import require_writable, staged
+from truebox.trial.canaries import Bundled
+from truebox.trial.reading import Overrides, Resolved
+from truebox.trial.subjects import parse
+
+
+def check_output(fix: bool, output: Path | None, *subjects: str) -> None:
+    """Fails before any work is done."""
+    if fix != (output is not None):
+        raise BadInput("--fix and -o go together.", "Give both: --fix -o fixed.onnx.")
+    if output is None:
+        return
+    inputs = [parse(written)[0] for written in subjects]
+    if any(output.exists() and path.exists() and output.samefile(path) for path in inputs):
+        raise BadInput(f"{output} is one of the two being compared, so it was left alone.", "Choose another -o.")
+    if output.is_dir():
+        check_destination(output, inputs)
+    require_writable(output)
+
+
+def write_repair(
+    experiments: Experiments, lead: Lead, reference: Resolved, candidate: Resolved, output: Path
+) -> tuple[bool, str]:
+    """Whether it was written, and a sentence on what it earned."""
+    note = "The candidate is compiled, and this repair needs its graph. Diagnose the ONNX file that it was made from."
+    try:
+        for repaired in _forms(experiments, lead, reference, candidate, output):
+            verdict = _on_unseen_images(experiments, repaired)
+            if verdict:
+                what = _write(repaired, candidate, verdict, output)
+                return (
+                    True,
+                    f"The repaired {what} passes, with agreement {verdict.agreement:.3f} on {verdict.images} "
+                    "images that the search did not use.",
+                )
+            note = f"The repair did not pass on the images that the search did not use. {verdict.reasons[0]}"
+    except TrueboxError as error:
+        note = f"The repair could not be written. {error}"
+    return False, note
+
+
+def _forms(
+    experiments: Experiments, lead: Lead, reference: Resolved, candidate: Resolved, output: Path
+) -> Iterator[Planned | Compiled]:
+    """A bare graph, read as `verify` will read it, if that can hold the repair; then a bundle."""
+    lab, subject = experiments.setup.lab, experiments.subject(lead.changes)
+    if isinstance(subject, Planned):
+        plan = subject.plan
+        if isinstance(candidate.subject, Planned) and not any(c.plan for c in lead.changes) and not output.is_dir():
+            path = scratch_file(lab).with_name(f"{output.stem}.onnx")
+            lab.worker.call(_save, subject, path)
+            precision = "" if plan.precision == "int8" else f":{plan.precision}"
+            written = lab.resolve(f"{path}@{plan.runtime}{precision}", Overrides(), like=reference).subject
+            assert isinstance(written, Planned)
+            yield written
+            if not any(change.recipe for change in lead.changes):
+                return
+        if not lab.worker.call(_deploys, plan.runtime):
+            raise BadInput("It is a setting of the simulation.", "Keep the same nodes in fp32 on the device.")
+        yield lab.worker.call(subject.compile, scratch_file(lab).parent)
+    elif isinstance(bundled := candidate.subject, Bundled) and not any(change.steps for change in lead.changes):
+        compiled = bundled.bundle.compiled
+        folder = scratch_file(lab).parent
+        for path in compiled.path.parent.glob(f"{compiled.path.stem}.*"):
+            shutil.copy(path, folder)
+        plan = compiled.plan.but(recipe=changed_recipe(compiled.plan.recipe, lead.changes))
+        yield Compiled(
+            folder / compiled.path.name, plan, changed_recipe(compiled.recipe, lead.changes), compiled.changes
+        )
+
+
+def _deploys(runtime_name: str) -> bool:
+    return runtime(runtime_name).support().deploys
+
+
+def _save(subject: Planned, path: Path) -> None:
+    draft, _ = subject.draft()
+    draft.model.metadata_props[RECIPE_KEY] = draft.recipe.model_dump_json()
+    save_graph(draft.model, path)
+
+
+def _on_unseen_images(experiments: Experiments, repaired: Subject) -> Verdict:
+    """It must pass on all the images too, as it will have to for `verify`."""
+    setup = experiments.setup
+    trial = setup.lab.trial(setup.reference, repaired, setup.batches, "Proving the repair")
+    unseen = [row for row, index in enumerate(trial.indices) if index not in setup.used]
+    if not trial.verdict:
+        return trial.verdict
+    if not unseen:
+        return replace(trial.verdict, verdict="inconclusive", reasons=("The search used them all. Add more images.",))
+    return judge(trial.reference.pick(unseen), trial.candidate.pick(unseen), setup.lab.rules)
+
+
+def _write(repaired: Planned | Compiled, candidate: Resolved, verdict: Verdict, output: Path) -> str:
+    if isinstance(repaired, Compiled):
+        source = candidate.subject.path if isinstance(candidate.subject, Planned) else repaired.path
+        write_bundle(output, repaired, source, verdict.to_json(), Machine.here(repaired.plan.runtime))
+        return "bundle"
+    for path in sorted(repaired.path.parent.iterdir(), reverse=True):  # weights too large for the file, then the file
+        with staged(output if path == repaired.path else output.with_name(path.name)) as draft:
+            shutil.copyfile(path, draft)
+    return "model"

@@ -1,0 +1,102 @@
+"""Suspicions: what the symptoms and the layers suggest when no experiment has settled it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from truebox.diagnosis.clues import Clues
+from truebox.diagnosis.result import Cause
+from truebox.diagnosis.search import Search
+from truebox.gate.rules import judge
+from truebox.gate.verdict import Observed
+from truebox.graph import edit
+from truebox.repair.layers import LEARNED
+from truebox.repair.rungs.refusal import named_in, unknown_nodes
+
+_UNSOUND = {
+    "refused": ("export-failure", "Export again with concrete shapes, or mend the shape at this node."),
+    "not-finite": ("fp16-overflow", "Run it in fp32, and diagnose the ONNX file as MODEL@simulated:fp16."),
+    "crash": ("input-dependent-crash", "Give the outputs a fixed length, or do NMS on the host."),
+    "batch-refused": ("baked-shape", "Export with a free batch axis, or run one image at a time."),
+    "batch-differs": ("batch-wrong", "Post-process each image on the host, or run one at a time."),
+}
+_MANY, _FEW_STEPS, _ENORMOUS = 50, 16, 1e6
+
+
+def signs(search: Search) -> Iterator[Cause]:
+    yield from _unsoundness(search)
+    yield from _in_the_results(search)
+    yield from _in_the_layers(search)
+
+
+def _unsoundness(search: Search) -> Iterator[Cause]:
+    reading, bench, verdict = search.start.reading, search.bench, search.experiments.trial.verdict
+    symptom, message = reading.symptom, reading.message or verdict.reasons[0]
+    if symptom == "none" and "soundness" in verdict.broken:
+        symptom = "not-finite" if "NaN" in message else "batch-differs" if "At batch" in message else "crash"
+    if symptom == "none":
+        return
+    if symptom == "refused" and bench and (unknown := unknown_nodes(bench.model)):
+        evidence = f"{edit.label(unknown[0])} is not a standard operator at this opset. {message}"
+        repair = "Export it as standard operators, or cut it off and do its work on the host."
+        yield Cause("refused-op", False, evidence, tuple(node.name or "" for node in unknown), repair)
+        return
+    guilty = bench.layers.guilty if bench and bench.layers else ()
+    kind, repair = _UNSOUND[symptom]
+    yield Cause(kind, False, message, (*(named_in(message, bench.model) if bench else ()), *guilty), repair)
+
+
+def _in_the_results(search: Search) -> Iterator[Cause]:
+    experiments = search.experiments
+    trial, rules = experiments.trial, experiments.setup.lab.rules
+    if not trial.indices:
+        return
+    found = Clues(trial, None).candidate
+    confident = found[found.scores >= rules.conf]
+    sides = confident.boxes[:, 2:] - confident.boxes[:, :2]
+    if len(confident) and np.mean((sides == 0).any(axis=1) | (np.abs(sides) > _ENORMOUS).any(axis=1)) > 0.9:
+        evidence = "Nearly every box has a side that is zero or enormous, as when a buffer is read as another type."
+        yield Cause("binding-mismatch", False, evidence, (), "Bind by name, with the types that the model declares.")
+    steps = len(np.unique(found.scores))
+    if trial.candidate.has_scores and len(found) >= _MANY and steps <= _FEW_STEPS:
+        evidence = f"The candidate's {len(found)} scores take only {steps} values."
+        yield Cause("int8-collapse", False, evidence, (), "Keep decoding and the last Concat in float.")
+    if len(confident) * 10 < trial.verdict.detections and not (search.bench and search.bench.layers):
+        for fault in experiments.silencing:
+            evidence = f"The candidate detects next to nothing, and so does the reference if: {fault.finding}"
+            yield Cause(fault.kind, False, evidence, (), fault.repair)
+    if (
+        judge(_boxes_only(trial.reference), _boxes_only(trial.candidate), rules)
+        and "soundness" not in trial.verdict.broken
+    ):
+        guilty = search.bench.layers.guilty if search.bench and search.bench.layers else ()
+        repair = "Enlarge each mask to the canvas, cut the padding off, resize it, and threshold it last."
+        yield Cause("mask-misaligned", False, "Without the masks, the candidate passes the gate.", guilty, repair)
+
+
+def _boxes_only(side: Observed) -> Observed:
+    return replace(side, results=[replace(r, detections=replace(r.detections, masks=None)) for r in side.results])
+
+
+def _in_the_layers(search: Search) -> Iterator[Cause]:
+    bench = search.bench
+    if not (bench and bench.layers and bench.layers.guilty):
+        return
+    layers, plan = bench.layers, bench.subject.plan
+    (first,) = edit.nodes_named(bench.model, layers.guilty[:1])
+    error = dict(layers.errors).get(layers.guilty[0], 1.0)
+    evidence = f"The two part ways at {edit.label(first)}, whose output is off by {error:.2g}."
+    if any(edit.is_op(node, "QuantizeLinear", "DynamicQuantizeLinear") for node in bench.model.graph):
+        kind, repair = "int8-collapse", "Quantise again from the float model, on real images, with the head in float."
+    elif plan.precision in ("fp16", "bf16"):
+        kind, repair = "fp16-overflow", "Run it in fp32."
+    elif bench.trusted and bench.trusted.path == bench.subject.path:
+        kind, repair = "backend-miscompile", "Try another release of the runtime."
+    elif layers.inside or edit.is_op(first, *LEARNED):
+        kind, repair = "wrong-weights", "Export again from the right checkpoint, loading it strictly."
+    else:
+        kind, repair = "wrong-decode", "Compare these nodes with the source model's pre- and post-processing."
+    yield Cause(kind, False, evidence, layers.guilty, repair)

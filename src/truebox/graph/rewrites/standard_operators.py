@@ -1,0 +1,26 @@
+"""Moves standard operators that an exporter put in a domain of its own back into ONNX's."""
+
+from __future__ import annotations
+
+import onnx
+
+from truebox.errors import Declined
+from truebox.graph import edit
+from truebox.graph.draft import Draft
+
+_KNOWN_DOMAINS = ("", "ai.onnx.ml", "com.microsoft")
+
+
+def standard_operators(draft: Draft) -> str:
+    """Only the name says that it is the same operator, so the result has to pass the gate."""
+    model = edit.copy_of(draft.model)
+    strays = [node for node in model.graph.all_nodes() if node.domain not in _KNOWN_DOMAINS]
+    if not strays:
+        raise Declined("Every operator is standard already.", "Leave this rewrite out.")
+    if unknown := next((node for node in strays if not onnx.defs.has(node.op_type, edit.opset_of(model))), None):
+        raise Declined(f"{edit.label(unknown)} has no standard namesake.", "Export it with standard operators.")
+    for node in strays:
+        model.opset_imports.pop(node.domain, None)
+        node.domain = ""
+    draft.model = model
+    return f"Made {len(strays)} operators standard, the first being {edit.label(strays[0])}."

@@ -1,0 +1,184 @@
+"""Where repairs are tried: a few images, and one number for how wrong a subject is on them."""
+
+from __future__ import annotations
+
+import math
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import onnx_ir as ir
+
+from truebox.errors import TrueboxError
+from truebox.gate.rules import MAX_DRIFT, MIN_FIT, judge
+from truebox.gate.verdict import Observed
+from truebox.graph.files import save_graph
+from truebox.media.sources import Item
+from truebox.pipeline.models import Planned, read_graph
+from truebox.pipeline.subject import LOW_CONF, Settings, Subject
+from truebox.repair.change import Change, changed_plan
+from truebox.repair.distance import distance
+from truebox.repair.layers import Layers, compare_layers
+from truebox.trial import soundness
+from truebox.trial.lab import Lab
+
+T = TypeVar("T")
+Symptom = Literal["none", "refused", "not-finite", "crash", "batch-refused", "batch-differs"]
+
+_BATCH_NOISE = 0.1
+
+
+@dataclass(frozen=True)
+class Reading:
+    """`loss` is the distance from the reference, and more for each way of being unsound.
+
+    `agreement` is the gate's, or 0 if boxes or scores are biased. `message` is the runtime's, if it failed.
+    """
+
+    loss: float
+    agreement: float = 0.0
+    symptom: Symptom = "none"
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """`reference` covers the whole sample. Searches use its `indices`, or `more` where they weigh small losses.
+
+    Batches and probes cost time, so they are tried only where the candidate failed on them. `used` collects the images
+    that a search has seen, which may not judge what it finds.
+    """
+
+    lab: Lab
+    reference: Observed
+    indices: tuple[int, ...]
+    more: tuple[int, ...]
+    batches: tuple[int, ...] = ()
+    probes: bool = False
+    deadline: float = math.inf
+    used: set[int] = field(default_factory=set)
+
+    def observe(self, subject: Subject, indices: Sequence[int]) -> Observed:
+        self.used.update(indices)
+        running = self.lab.open(subject)
+        results = list(running.stream(self.lab.sample.pick(indices), Settings(conf=LOW_CONF, strict=True)))
+        return Observed(results, self.reference.ran)
+
+    def read(self, subject: Subject, indices: Sequence[int] | None = None) -> Reading:
+        indices = self.indices if indices is None else indices
+        expected, rules = self.reference.pick(indices), self.lab.rules
+        try:
+            observed = self.observe(subject, indices)
+        except TrueboxError as error:
+            return Reading(2.0, symptom="refused", message=error.message)
+        loss = distance(expected, observed, rules.conf)
+        if errors := [result.error for result in observed.results if result.error]:
+            if "NaN" in errors[0] or "infinity" in errors[0]:
+                return Reading(loss + 0.5, symptom="not-finite", message=errors[0])
+            return Reading(loss + 1, symptom="refused" if len(errors) == len(indices) else "crash", message=errors[0])
+        if unsound := next(self._unsound(subject, self.lab.sample.pick(indices), observed), None):
+            return replace(unsound, loss=loss + unsound.loss)
+        verdict = judge(expected, observed, rules)
+        unbiased = (verdict.fit or 0) >= MIN_FIT and abs(verdict.drift or 0) <= MAX_DRIFT
+        return Reading(loss, (verdict.agreement or 0) * unbiased)
+
+    def _unsound(self, subject: Subject, items: list[Item], alone: Observed) -> Iterator[Reading]:
+        running = self.lab.open(subject)
+        for batch in self.batches:
+            try:
+                results = list(running.stream(items, Settings(conf=LOW_CONF, strict=True, batch=batch)))
+                failure = next((result.error for result in results if result.error), None)
+            except TrueboxError as error:
+                failure = error.message
+            if failure:
+                yield Reading(1.0, symptom="batch-refused", message=failure)
+            elif distance(alone, replace(alone, results=results), self.lab.rules.conf) > _BATCH_NOISE:
+                yield Reading(1.0, symptom="batch-differs")
+        if self.probes and (reasons := soundness.on_probes(running, items, alone)):
+            overflows = "NaN" in reasons[0] or "infinity" in reasons[0]
+            yield Reading(1.0, symptom="not-finite" if overflows else "crash", message=reasons[0])
+
+
+class Bench:
+    """One failing plan. `trusted` is the reference as a plan, where it is one. What is learnt is learnt once."""
+
+    def __init__(self, setup: Setup, subject: Planned, trusted: Planned | None = None) -> None:
+        self.setup, self.subject, self.trusted = setup, subject, trusted
+
+    @cached_property
+    def reading(self) -> Reading:
+        return self.setup.read(self.subject)
+
+    @cached_property
+    def model(self) -> ir.Model:
+        """The graph after its rewrites, to look at and not to edit."""
+        return read_graph(flattened(self.setup.lab, self.subject).path)
+
+    @cached_property
+    def layers(self) -> Layers | None:
+        """None where there is no graph to compare with, or one of the two runs on none of the first images."""
+        if self.trusted is None or self.reading.symptom == "refused":
+            return None
+        for item in self.items[:4]:
+            try:
+                return self.setup.lab.worker.call(compare_layers, self.trusted, self.subject, item)
+            except TrueboxError:
+                continue
+        return None
+
+    @property
+    def items(self) -> list[Item]:
+        return self.setup.lab.sample.pick(self.setup.indices)
+
+    @property
+    def out_of_time(self) -> bool:
+        return time.monotonic() >= self.setup.deadline
+
+    def read(self, change: Change, indices: Sequence[int] | None = None) -> Reading:
+        return self.setup.read(changed_plan(self.subject, [change]), indices)
+
+    def fewest(self, parts: Sequence[T], change_for: Callable[[list[T]], Change], trials: int = 36) -> list[T] | None:
+        """Few of the parts whose change still keeps half the room that changing them all has over the gate's line.
+
+        None if changing them all is not enough. It drops halves, then quarters, and so on, and so has an answer
+        whenever it is stopped.
+        """
+        setup = self.setup
+        least = setup.lab.rules.min_agreement
+        best = self.read(change_for(list(parts)), setup.more).agreement
+        if best < least:
+            return None
+        kept, blocks = list(parts), [list(parts)]
+        while blocks and trials > 0 and not self.out_of_time:
+            block = blocks.pop(0)
+            for half in (block[: len(block) // 2], block[len(block) // 2 :]) if len(block) > 1 else ():
+                rest = [part for part in kept if part not in half]
+                trials -= bool(rest)
+                if (
+                    rest
+                    and not self.out_of_time
+                    and self.read(change_for(rest), setup.more).agreement >= (least + best) / 2
+                ):
+                    kept = rest
+                else:
+                    blocks.append(half)
+        return kept
+
+
+def scratch_file(lab: Lab) -> Path:
+    return Path(tempfile.mkdtemp(dir=lab.scratch)) / "model.onnx"
+
+
+def flattened(lab: Lab, subject: Planned) -> Planned:
+    """The same subject with its rewrites done, so that experiments on it do not repeat them."""
+    return lab.worker.call(_flatten, subject, scratch_file(lab)) if subject.plan.rewrites else subject
+
+
+def _flatten(subject: Planned, path: Path) -> Planned:
+    draft, _ = subject.draft()
+    save_graph(draft.model, path)
+    return Planned(path, subject.plan.but(recipe=draft.recipe, rewrites=()))

@@ -1,0 +1,133 @@
+"""Where two graphs, or one graph on two runtimes, part ways. Tensors are paired by their values, never by name."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from truebox.graph import edit, flow
+from truebox.graph.rewrites.to_float import HALF
+from truebox.media.sources import Item
+from truebox.pipeline.models import Planned
+from truebox.repair.survey import Sketch, data_tensors, survey
+from truebox.tensors import Tensors
+
+LEARNED = ("Conv", "ConvTranspose", "ConvInteger", "QLinearConv", "Gemm", "MatMul", "MatMulInteger", "QLinearMatMul")
+
+_NOISE = {"fp32": 1e-4, "fp16": 2e-3, "bf16": 1e-2, "int8": 1e-2}
+_LEAST_JUMP = 3.0
+_MOST_GUILTY = 8
+_GLANCE = 128
+
+
+@dataclass(frozen=True)
+class Layers:
+    """`errors` has each node's relative error, in graph order, and `guilty` the nodes at which it jumps.
+
+    `inside` says that learned layers lie both before and after the first of them. `hiding` are nodes whose fault goes
+    away when their output is looked at. `sketches` are of the candidate's tensors, and `right_outputs` lists, for each
+    of the reference's outputs, the candidate's tensors that equal it.
+    """
+
+    errors: tuple[tuple[str, float], ...]
+    guilty: tuple[str, ...]
+    inside: bool
+    hiding: tuple[str, ...]
+    sketches: Mapping[str, Sketch]
+    right_outputs: tuple[tuple[str, ...], ...]
+
+
+def compare_layers(reference: Planned, candidate: Planned, item: Item) -> Layers:
+    """Runs native code. Each side is fed the image by its own recipe."""
+    trusted, model = reference.draft()[0].model, candidate.draft()[0].model
+    expected, _ = survey(trusted, reference.plan, inputs_for(reference, item))
+    finals = [expected[value.name or ""] for value in trusted.graph.outputs]
+    inputs = inputs_for(candidate, item)
+    noise = max(_noise(reference, trusted), _noise(candidate, model))
+
+    with candidate.open() as pipeline:
+        plain = pipeline.engine.stream()(inputs)
+        fault = max(_nearest(Sketch.of(array, True), finals) for array in plain.values())
+
+    def hides(outputs: Mapping[str, Sketch]) -> bool:
+        return fault > 100 * noise and max(_nearest(sketch, finals) for sketch in outputs.values()) < fault / 10
+
+    sketches, hiding = survey(model, candidate.plan, inputs, hides)
+    by_shape = defaultdict(list)
+    for sketch in expected.values():
+        by_shape[sketch.shape].append(sketch)
+    own = {name: _nearest(sketch, by_shape[sketch.shape]) for name, sketch in sketches.items()}
+    errors = _excused(model, own, sketches, noise)
+    guilty = _jumps(model, errors, noise)
+    return Layers(
+        errors=tuple(
+            (node.name or "", errors[name]) for node in model.graph if (name := node.outputs[0].name) in errors
+        ),
+        guilty=tuple(node.name or "" for node in guilty),
+        inside=bool(guilty) and all(learned_around(guilty[0])),
+        hiding=tuple(node.name or "" for node in model.graph if node.outputs[0].name in hiding),
+        sketches=sketches,
+        right_outputs=tuple(
+            tuple(name for name, sketch in sketches.items() if _nearest(sketch, [final]) < 10 * noise)
+            for final in finals
+        ),
+    )
+
+
+def inputs_for(subject: Planned, item: Item) -> Tensors:
+    with subject.open() as pipeline:
+        return pipeline.inputs_for(item)
+
+
+def learned_around(node: ir.Node) -> tuple[bool, bool]:
+    """Whether a learned layer comes before this node, and after it."""
+    before, after = flow.upstream(edit.operands(node)), flow.downstream(node.outputs) - set(node.outputs)
+    return any(edit.made_by(v, *LEARNED) for v in before), any(edit.made_by(v, *LEARNED) for v in after)
+
+
+def _noise(subject: Planned, model: ir.Model) -> float:
+    half = any(value.dtype in HALF for value in model.graph.initializers.values())
+    return max(_NOISE[subject.plan.precision], _NOISE["fp16"] * half)
+
+
+def _nearest(sketch: Sketch, others: list[Sketch]) -> float:
+    """The error against the likest tensor of its shape, or 1 if there is none."""
+    alike = sorted((other for other in others if other.shape == sketch.shape), key=lambda o: sketch.error(o, _GLANCE))
+    return min((sketch.error(other) for other in alike[:3]), default=1.0)
+
+
+def _excused(
+    model: ir.Model, own: Mapping[str, float], sketches: Mapping[str, Sketch], noise: float
+) -> dict[str, float]:
+    """A tensor that the reference lacks, as inside a split or unfused layer, is as right as all that is made of it."""
+    errors = dict(own)
+    for value in reversed(data_tensors(model)):
+        made = [out.name or "" for node in value.consumers() for out in node.outputs if out.name in errors]
+        telling = [name for name in made if errors[name] != own[name] or _tells(sketches[name])]
+        if value.name in errors and telling and not value.is_graph_output():
+            after = max(errors[name] for name in telling)
+            if after < min(errors[value.name] / 10, 10 * noise):
+                errors[value.name] = after
+    return errors
+
+
+def _tells(sketch: Sketch) -> bool:
+    """Indices and constant tensors can come out right from inputs that are wrong."""
+    return sketch.is_float and sketch.sample.size > 1 and bool(sketch.sample.min() < sketch.sample.max())
+
+
+def _jumps(model: ir.Model, errors: Mapping[str, float], noise: float) -> list[ir.Node]:
+    """The large jumps in graph order, since the first may explain the rest."""
+    reached = dict(errors)
+    jumps = {}
+    for node in model.graph:
+        before = max((reached.get(value.name or "", 0.0) for value in edit.operands(node)), default=0.0)
+        after = max(errors.get(value.name or "", before) for value in node.outputs)
+        reached |= {value.name or "": max(before, after) for value in node.outputs}
+        jumps[node] = (after + noise) / (before + noise)
+    least = max(_LEAST_JUMP, math.sqrt(max(jumps.values())))
+    return [node for node, jump in jumps.items() if jump >= least][:_MOST_GUILTY]

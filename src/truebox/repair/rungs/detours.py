@@ -1,0 +1,184 @@
+"""Nodes that take a tensor which is right and hand on one of the same shape which is not, or not always."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import onnx_ir as ir
+
+from truebox.graph import edit, flow
+from truebox.graph.rewrites.to_float import HALF
+from truebox.recipe import Listed
+from truebox.repair.bench import Bench
+from truebox.repair.change import Change, step
+from truebox.repair.layers import LEARNED, Layers, learned_around
+from truebox.repair.rungs.refusal import named_in, unknown_nodes
+
+_MOST_TRIED = 8
+_ENORMOUS = 1e8
+_BY_SYMPTOM = {
+    "crash": ("input-dependent-crash", "fail on some images"),
+    "batch-refused": ("baked-shape", "fix the batch size"),
+    "batch-differs": ("batch-wrong", "make an image's result depend on its slot in the batch"),
+}
+
+_Detour = Mapping[ir.Value, ir.Value]
+"""Each spoilt tensor, and the earlier one that was right."""
+
+
+def bypasses(bench: Bench) -> Iterator[Change]:
+    if bench.reading.symptom == "refused":
+        yield from _around_unknown_operators(bench)
+    layers = bench.layers
+    if layers is None or bench.trusted is None or bench.trusted.path == bench.subject.path:
+        return
+    if bench.reading.symptom in _BY_SYMPTOM:
+        detours = itertools.chain(_tails(bench, layers), _idle(bench, layers))
+    else:
+        detours = itertools.chain(_tails(bench, layers), _from_the_guilty(bench, layers))
+    for detour in itertools.islice(detours, _MOST_TRIED):
+        between = _between(detour)
+        nodes = [node for node in bench.model.graph if node in between]
+        kind, problem, certain = _kind(bench, layers, detour, nodes)
+        blamed = (*named_in(bench.reading.message, bench.model), *layers.guilty)
+        names = sorted((node.name or "" for node in nodes), key=lambda name: name not in blamed)
+        yield Change(
+            kind,
+            f"The tensor {next(iter(detour.values())).name!r} is right, and the nodes after it "
+            f"({', '.join(dict.fromkeys(node.op_type for node in nodes))}) {problem}.",
+            "Remove those nodes.",
+            steps=step("bypass", tensors={late.name: early.name for late, early in detour.items()}),
+            nodes=tuple(names),
+            certain=certain,
+        )
+
+
+def _around_unknown_operators(bench: Bench) -> Iterator[Change]:
+    nodes = [node for node in unknown_nodes(bench.model) if node.inputs and node.inputs[0] is not None]
+    if nodes:
+        yield Change(
+            "refused-op",
+            f"The runtime does not have {edit.label(nodes[0])}, and the model does not need it.",
+            "Remove it.",
+            steps=step("bypass", tensors={node.outputs[0].name: edit.operands(node)[0].name for node in nodes}),
+            nodes=tuple(node.name or "" for node in nodes),
+        )
+
+
+def _tails(bench: Bench, layers: Layers) -> Iterator[_Detour]:
+    """Outputs whose right value the graph had at an earlier node: each alone, then all together."""
+    graph = bench.model.graph
+    right = {name for names in layers.right_outputs for name in names}
+    tails = {}
+    for output in graph.outputs:
+        final, sources = layers.sketches[output.name or ""], flow.upstream([output], _is_plain) - {output}
+        earlier = [
+            value
+            for node in graph
+            for value in node.outputs
+            if value in sources
+            and value.name in right
+            and not value.is_graph_output()
+            and (sketch := layers.sketches[value.name or ""]).shape == final.shape
+            and sketch.is_float == final.is_float
+        ]
+        # Sorted values cannot tell a tensor from itself reordered, so a right output gives way only to its equal.
+        if output.name in right:
+            earlier = [v for v in earlier if np.array_equal(layers.sketches[v.name or ""].sample, final.sample)]
+        if earlier:
+            tails[output] = earlier[0]
+    yield from ({late: early} for late, early in tails.items())
+    if len(tails) > 1:
+        yield tails
+
+
+def _from_the_guilty(bench: Bench, layers: Layers) -> Iterator[_Detour]:
+    for node in edit.nodes_named(bench.model, layers.guilty[:2]):
+        for early in edit.operands(node):
+            if early.name in layers.sketches and _is_plain(node):
+                yield from itertools.islice(({late: early} for late in _rejoining(bench, layers, early, node)), 6)
+
+
+def _rejoining(bench: Bench, layers: Layers, early: ir.Value, first: ir.Node) -> Iterator[ir.Value]:
+    """Later tensors of the same shape that are made of nothing but this one."""
+    made, shape = {early}, layers.sketches[early.name or ""].shape
+    reached = flow.downstream(first.outputs, _is_plain)
+    for node in bench.model.graph:
+        data = [value for value in edit.operands(node) if value.name in layers.sketches]
+        if data and set(data) <= made and _is_plain(node):
+            made.update(node.outputs)
+            late = node.outputs[0]
+            if late in reached and late.name in layers.sketches and layers.sketches[late.name or ""].shape == shape:
+                yield late
+
+
+def _idle(bench: Bench, layers: Layers) -> list[_Detour]:
+    """Nodes that change nothing on an ordinary image alone: first those that the runtime blames, then the longest."""
+    firsts: dict[tuple[tuple[int, ...], bytes], ir.Value] = {}
+    lasts: dict[ir.Value, ir.Value] = {}
+    graph = bench.model.graph
+    for value in (*graph.inputs, *(value for node in graph for value in node.outputs)):
+        if sketch := layers.sketches.get(value.name or ""):
+            first = firsts.setdefault((sketch.shape, sketch.sample.tobytes()), value)
+            if first is not value and first in flow.upstream([value], _is_plain):
+                lasts[first] = value
+    blamed = set(named_in(bench.reading.message, bench.model))
+
+    def promise(detour: _Detour) -> tuple[bool, int]:
+        nodes = _between(detour)
+        return any(node.name in blamed for node in nodes), len(nodes)
+
+    return sorted(({late: early} for early, late in lasts.items()), key=promise, reverse=True)
+
+
+def _is_plain(node: ir.Node) -> bool:
+    """Whether it is no learned layer. A product with a tiny matrix is arithmetic on boxes."""
+    weights = edit.constant(edit.operand(node, 1))
+    return node.op_type not in LEARNED or (node.op_type == "MatMul" and weights is not None and weights.size <= 16)
+
+
+def _between(detour: _Detour) -> set[ir.Node]:
+    values = (flow.upstream([late]) & flow.downstream([early]) - {early} for late, early in detour.items())
+    return {node for between in values for value in between if (node := value.producer())}
+
+
+def _kind(bench: Bench, layers: Layers, detour: _Detour, nodes: list[ir.Node]) -> tuple[str, str, bool]:
+    """The kind, what the nodes do, and whether that is sure. Operators only suggest what arithmetic was meant for."""
+    if bench.reading.symptom in _BY_SYMPTOM:
+        return *_BY_SYMPTOM[bench.reading.symptom], True
+    recipe, operators = bench.subject.plan.recipe, {node.op_type for node in nodes}
+    late, early = next(iter(detour.items()))
+    spoilt = layers.sketches[late.name or ""]
+    casts = {edit.attribute(node, "to") for node in nodes if node.op_type == "Cast"}
+    if "QuantizeLinear" in operators:
+        return "int8-collapse", "quantise it too coarsely", True
+    if casts & set(HALF) and not all(np.isfinite(layers.sketches[n.outputs[0].name or ""].peak) for n in nodes):
+        return "fp16-overflow", "overflow fp16", True
+    if early.name in recipe.preprocessing.side_inputs:
+        if spoilt.peak > _ENORMOUS or not spoilt.sample.all():
+            return "binding-mismatch", "make a size zero or enormous, as reading it as another type does", True
+        return "size-input-wrong", "change the size that it gives", True
+    before, after = learned_around(nodes[0])[0], learned_around(nodes[-1])[1]
+    if not before:
+        for kind, problem, telling in (
+            ("resize-mismatch", "move the image on its canvas", {"Pad"}),
+            ("resize-filter", "resample the image", {"Resize", "AveragePool", "MaxPool"}),
+            ("memory-layout", "rearrange its values", {"Transpose", "Reshape"}),
+            ("channel-order", "reorder it", {"Gather", "Split", "Slice"}),
+        ):
+            if operators & telling:
+                return kind, problem, False
+        return "value-range", "change its values", False
+    if operators & {"Round", "Floor"}:
+        if "Clip" in operators or spoilt.peak > 1:
+            return "int8-collapse", "round it to a few steps", False
+        return "topk-ties", "round the scores, so that many are tied", False
+    if after:
+        return "wrong-weights", "change it", False
+    if recipe.masks and late.name == recipe.masks.tensor:
+        return "mask-misaligned", "move the masks", operators <= {*flow.MOVES, "Concat", "Pad", "Resize"}
+    if isinstance(recipe.decoding, Listed) and late.name == recipe.decoding.class_ids.tensor and not spoilt.is_float:
+        return "class-id-space", "renumber the classes", True
+    return "wrong-decode", "decode it further", operators <= {"Sigmoid", "Softmax"}

@@ -1,0 +1,130 @@
+"""Overflow and rounding in fp16 or bf16: rewrites that cost nothing, then the fewest nodes kept in fp32."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from truebox.errors import TrueboxError
+from truebox.graph import edit, flow
+from truebox.graph.hazards import hazards
+from truebox.graph.rewrites.bf16 import LAYERS
+from truebox.graph.rewrites.clamp_constants import FP16_MAX
+from truebox.graph.rewrites.to_float import HALF
+from truebox.media.sources import Item
+from truebox.pipeline.models import Planned
+from truebox.repair.bench import Bench
+from truebox.repair.change import Change, step
+from truebox.repair.survey import peaks
+
+_KIND = "fp16-overflow"
+_HEADROOM = 4
+"""Tensors within this factor of the limit are kept too: another image may take them over it."""
+
+_SAFE = {
+    "split-norm": ("fuse-norms", "The square inside a split LayerNorm or RMSNorm overflows fp16.", "Fuse the norms."),
+    "large-constant": ("clamp-constants", "A constant beyond 65504 is infinite in fp16.", "Clamp the constants."),
+}
+
+
+def safe_rewrites(bench: Bench) -> Iterator[Change]:
+    if bench.subject.plan.precision != "fp16" and not _is_typed(bench.model):
+        return
+    for hazard in hazards(bench.model):
+        if hazard.kind in _SAFE:
+            rewrite, finding, repair = _SAFE[hazard.kind]
+            guilty = bench.layers.guilty if bench.layers else ()
+            nodes = sorted(hazard.nodes, key=lambda name: name not in guilty)
+            yield Change(_KIND, finding, repair, steps=step(rewrite), nodes=tuple(nodes))
+
+
+def fewest_in_fp32(bench: Bench) -> Iterator[Change]:
+    plan, model = bench.subject.plan, bench.model
+    halved = plan.precision in ("fp16", "bf16")
+    if bench.reading.symptom not in ("none", "not-finite") or not (halved or _rounds(model)):
+        return
+    data = flow.data_values(model)
+    nodes = [node for node in model.graph if node.outputs[0] in data and node.op_type != "Cast"]
+    if plan.runtime == "openvino" and halved:
+        if plan.precision == "bf16":
+            yield from _layers_in_bf16(bench, [node.name or "" for node in nodes if edit.is_op(node, *LAYERS)])
+        return
+    if plan.precision != "bf16":
+        try:
+            large, peak = bench.setup.lab.worker.call(_overflowing, bench.subject, bench.items)
+        except TrueboxError:
+            return  # it fails in fp32 too
+        if large:
+            finding = f"In fp32, the output of {large[0]!r} reaches {peak:.3g}, and fp16 ends at {FP16_MAX:.0f}."
+            yield replace(_keeping(bench, large), finding=finding)
+    if fewest := bench.fewest([node.name or "" for node in nodes], lambda names: _keeping(bench, names)):
+        yield _keeping(bench, fewest)
+
+
+def _keeping(bench: Bench, names: list[str]) -> Change:
+    precision = "bf16" if bench.subject.plan.precision == "bf16" else "fp16"
+    change = Change(
+        _KIND,
+        f"Some nodes lose too much in half precision, the first being {names[0]!r}.",
+        f"Keep {len(names)} of the {len(bench.model.graph)} nodes in fp32.",
+        nodes=tuple(names),
+    )
+    if _is_typed(bench.model):
+        return replace(change, steps=step("keep-fp32", nodes=names))
+    if precision == "fp16" and len(names) < len(bench.model.graph) // 2:
+        return replace(change, steps=step("fp16", keep=names))
+    return replace(change, plan={"options": {"keep": names}})
+
+
+def _layers_in_bf16(bench: Bench, layers: list[str]) -> Iterator[Change]:
+    """OpenVINO cannot be told to keep a node in fp32. It can be told to use fp32, and be given nodes typed as bf16."""
+    widen = step("to-float") if _is_typed(bench.model) else ()
+
+    def keeping(names: list[str]) -> Change:
+        return Change(
+            _KIND,
+            "The model loses too much to rounding in bf16.",
+            f"Use bf16 only in {len(layers) - len(names)} of the {len(layers)} convolutions and matrix products.",
+            steps=widen + (step("bf16", keep=names) if len(names) < len(layers) else ()),
+            plan={"options": {"float": "fp32"}},
+            nodes=tuple(names),
+        )
+
+    agreement = bench.read(keeping([]), bench.setup.more).agreement
+    if agreement >= bench.setup.lab.rules.min_agreement:
+        yield keeping([])
+    fewest = bench.fewest(layers, keeping, trials=16)
+    if fewest and len(fewest) < len(layers):
+        yield keeping(fewest)
+
+
+def _is_typed(model: ir.Model) -> bool:
+    return _rounds(model) or any(value.dtype in HALF for value in model.graph.initializers.values())
+
+
+def _rounds(model: ir.Model) -> bool:
+    """Whether it casts to half precision, which rounds even on a runtime that computes in fp32."""
+    return any(edit.is_op(node, "Cast") and edit.attribute(node, "to") in HALF for node in model.graph)
+
+
+def _overflowing(subject: Planned, items: Sequence[Item]) -> tuple[list[str], float]:
+    """The nodes that make or read a tensor too large for fp16, from the first that overflows, and its size."""
+    wide = subject.but(runtime="onnxruntime", precision="fp32", options={})
+    model = wide.draft()[0].model
+    if _is_typed(model):
+        wide = replace(wide, plan=wide.plan.then("to-float"))
+        model = wide.draft()[0].model
+    with wide.open() as pipeline:
+        feeds = [pipeline.inputs_for(item) for item in items]
+    sizes = peaks(model, wide.plan, feeds)
+    first = next((node for node in model.graph if sizes.get(node.outputs[0].name or "", 0) > FP16_MAX), None)
+    if first is None:
+        return [], 0.0
+    touching = [
+        node
+        for node in model.graph
+        if any(sizes.get(v.name or "", 0) * _HEADROOM > FP16_MAX for v in (*edit.operands(node), *node.outputs))
+    ]
+    return list(dict.fromkeys(node.name or "" for node in (first, *touching))), sizes[first.outputs[0].name or ""]

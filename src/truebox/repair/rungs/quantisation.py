@@ -1,0 +1,40 @@
+"""Keeps the head, and the sensitive layers, out of int8."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from truebox.graph import edit, flow
+from truebox.repair.bench import Bench
+from truebox.repair.change import Change, step
+from truebox.repair.layers import learned_around
+
+
+def fewest_in_float(bench: Bench) -> Iterator[Change]:
+    model = bench.model
+    data = flow.data_values(model)
+    quantisers = [
+        node
+        for node in model.graph
+        if edit.is_op(node, "QuantizeLinear", "ConvInteger", "MatMulInteger") and node.outputs[0] in data
+    ]
+    if not quantisers or bench.reading.symptom != "none":
+        return
+    names = [node.name or "" for node in quantisers]
+    head = [node.name or "" for node in quantisers if not learned_around(node)[1]]
+
+    def in_float(chosen: list[str]) -> Change:
+        where = "in the head" if set(chosen) <= set(head) else "in its sensitive layers"
+        return Change(
+            "int8-collapse",
+            f"Quantisation {where} leaves too few steps for the values.",
+            f"Take {len(chosen)} of the {len(names)} quantised tensors out of int8, in a graph of "
+            f"{len(model.graph)} nodes.",
+            steps=step("dequantise", nodes=chosen),
+            nodes=tuple(chosen),
+        )
+
+    for suspects in [head] * (0 < len(head) < len(names)) + [names]:
+        if fewest := bench.fewest(suspects, in_float):
+            yield in_float(fewest)
+        yield in_float(suspects)

@@ -1,0 +1,130 @@
+"""Looks inside a running graph, a few tensors at a time. This runs native code, so it is called in a worker."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from truebox.graph import edit, flow
+from truebox.plan import Plan
+from truebox.runtimes import runtime
+from truebox.tensors import Array, Tensors
+
+_AT_ONCE = 40
+"""Exposing every tensor would exhaust memory, and would stop the runtime from fusing anything."""
+_SAMPLE = 4096
+_LIMIT = 1e30
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """Enough of a tensor to compare it. `ranked` samples its sorted values, where TopK may have reordered its rows."""
+
+    shape: tuple[int, ...]
+    is_float: bool
+    sample: Array
+    ranked: Array | None
+    peak: float
+
+    @classmethod
+    def of(cls, array: Array, reordered: bool) -> Sketch:
+        flat, where = array.ravel(), _positions(array.size)
+        values = flat.astype(np.float32, copy=False)
+        ranked = _bounded(np.sort(values)[where]) if reordered else None
+        peak = float(np.maximum(values.max(initial=0), -values.min(initial=0)))
+        return cls(array.shape, array.dtype.kind == "f", _bounded(values[where]), ranked, peak)
+
+    def error(self, other: Sketch, most: int = _SAMPLE) -> float:
+        """The typical relative error of an element, from 0 to 2.
+
+        A norm would not do: beside pixel coordinates, scores could all be wrong and leave it unmoved.
+        """
+        a, b = self.sample, other.sample
+        if self.ranked is not None and other.ranked is not None:
+            a, b = self.ranked, other.ranked
+        a, b = a[:most].astype(np.float64), b[:most].astype(np.float64)
+        sizes = np.abs(b[b != 0])
+        typical = np.partition(sizes, len(sizes) // 2)[len(sizes) // 2] if len(sizes) else 1.0
+        return float(2 * np.sqrt(np.mean(((a - b) / (np.abs(a) + np.abs(b) + typical)) ** 2))) if len(a) else 0.0
+
+
+@lru_cache(maxsize=256)
+def _positions(size: int) -> Array:
+    return np.random.default_rng(size).choice(size, min(size, _SAMPLE), replace=False)
+
+
+def _bounded(values: Array) -> Array:
+    return np.nan_to_num(values, nan=_LIMIT, posinf=_LIMIT, neginf=-_LIMIT)
+
+
+def data_tensors(model: ir.Model) -> list[ir.Value]:
+    """The tensors that nodes compute from the inputs' contents, in graph order."""
+    data = flow.data_values(model)
+    made = (value for node in model.graph if not node.op_type.startswith("Sequence") for value in node.outputs)
+    return [value for value in made if value in data and value.name and (value.uses() or value.is_graph_output())]
+
+
+def survey(
+    model: ir.Model, plan: Plan, inputs: Tensors, hides: Callable[[Mapping[str, Sketch]], bool] | None = None
+) -> tuple[dict[str, Sketch], list[str]]:
+    """A sketch of each input and data tensor, by name, and the tensors that cannot be looked at.
+
+    Exposing a tensor changes how the graph is compiled, and may cure the fault. `hides` says, from the graph's
+    outputs, whether it has. Such a group is halved until the tensors that do it are known.
+    """
+    ranking = (node.outputs for node in model.graph if edit.is_op(node, "TopK", "NonMaxSuppression"))
+    reordered = {value.name for value in flow.downstream(value for outputs in ranking for value in outputs)}
+    outputs = [value.name or "" for value in model.graph.outputs]
+    sketches = {name: Sketch.of(array, False) for name, array in inputs.items()}
+    hiding: list[str] = []
+    waiting = [[], *_groups([v.name or "" for v in data_tensors(model) if not v.is_graph_output()])]
+    while waiting:
+        group = waiting.pop(0)
+        (arrays,) = _run(model, plan, group, [inputs])
+        seen = {name: Sketch.of(array, name in reordered) for name, array in arrays.items()}
+        if not group:
+            sketches |= seen
+        elif not (hides and hides({name: seen[name] for name in outputs})):
+            sketches |= {name: seen[name] for name in group}
+        elif len(group) == 1:
+            hiding += group
+        else:
+            waiting += [group[: len(group) // 2], group[len(group) // 2 :]]
+    return sketches, hiding
+
+
+def peaks(model: ir.Model, plan: Plan, feeds: Sequence[Tensors]) -> dict[str, float]:
+    """The largest finite magnitude that each float tensor reaches."""
+    found: dict[str, float] = {}
+    for group in _groups([value.name or "" for value in data_tensors(model)]):
+        for arrays in _run(model, plan, group, feeds):
+            for name in group:
+                if arrays[name].dtype.kind == "f":
+                    sizes = np.abs(arrays[name])
+                    found[name] = float(sizes.max(initial=found.get(name, 0.0), where=np.isfinite(sizes)))
+    return found
+
+
+def _groups(names: list[str]) -> list[list[str]]:
+    return [names[start : start + _AT_ONCE] for start in range(0, len(names), _AT_ONCE)]
+
+
+def _run(model: ir.Model, plan: Plan, exposed: Sequence[str], feeds: Sequence[Tensors]) -> Iterator[Tensors]:
+    model = model.clone()
+    known = ir.convenience.create_value_mapping(model.graph, include_subgraphs=False)
+    model.graph.outputs.extend([known[name] for name in exposed if not known[name].is_graph_output()])
+    names = [value.name or "" for value in model.graph.outputs]
+    target = runtime(plan.runtime)
+    with tempfile.TemporaryDirectory(prefix="truebox-", ignore_cleanup_errors=True) as folder:
+        engine = target.load(target.compile(model, plan, Path(folder)), plan)
+        infer = engine.stream()
+        for inputs in feeds:
+            arrays = infer(inputs)
+            # By position: a runtime may call a tensor by the name of another that it merged with it.
+            yield {name: arrays[spec.name] for name, spec in zip(names, engine.outputs, strict=True)}
