@@ -128,7 +128,8 @@ class Grid(Data):
     """Raw feature maps, decoded on the host.
 
     `anchors` is YOLOv5's box coding, `exp` YOLOX's, and `distribution` that of PicoDet and YOLOv8, with
-    `bins` values for each side. `activation` applies to objectness and class scores, and to the boxes of `anchors`.
+    `bins` values for each side, which stand for 0, 1, 2... unless `bin_values` says otherwise.
+    `activation` applies to objectness and class scores, and to the boxes of `anchors`.
     """
 
     kind: Literal["grid"] = "grid"
@@ -136,6 +137,7 @@ class Grid(Data):
     levels: tuple[Level, ...]
     box_coding: Literal["anchors", "exp", "distribution"]
     bins: PositiveInt | None = None
+    bin_values: tuple[float, ...] = ()
     activation: Literal["none", "sigmoid"] = "sigmoid"
 
 

@@ -20,7 +20,7 @@ from truebox.plan import Plan
 
 _GROUPS = 20
 _RANKING_IMAGES = 8
-_SHARES_KEPT = (0.12, 0.3, 0.55)  # of the work
+_HARM_LEFT = (0.5, 0.25, 0.1)
 _WORTHWHILE = 1.08
 _CALIBRATING = 2  # in ordinary attempts
 
@@ -48,7 +48,7 @@ def try_int8(search: Search, name: str, floating: Planned) -> None:
     except TrueboxError as error:
         search.skipped.append(f"{name.format('mixed int8')} ({error.message})")
         return
-    for keep in dict.fromkeys(kept_for(groups, share) for share in _SHARES_KEPT):
+    for keep in dict.fromkeys(kept_for(groups, share) for share in _HARM_LEFT):
         attempt = search.attempt(name.format(f"int8 but {len(keep)} layers"), quantised(base, keep))
         if attempt is None or not _promising(search, attempt, rival):
             return
@@ -60,12 +60,14 @@ def quantised(base: Planned, keep: Sequence[str] = ()) -> Planned:
 
 
 def kept_for(groups: Sequence[Group], share: float) -> tuple[str, ...]:
-    """The most harmful for their work, up to a share of all the work. At least one group."""
-    room, kept = share * sum(group.work for group in groups), list[str]()
-    for group in sorted(groups, key=lambda group: -group.harm / group.work):
-        if group.work <= room or not kept:
-            room -= group.work
-            kept += group.names
+    """The most harmful for their work, until only this share of the harm is left. Never all of them."""
+    left = total = sum(group.harm for group in groups)
+    kept: list[str] = []
+    for group in sorted(groups, key=lambda group: -group.harm / group.work)[:-1]:
+        if left <= share * total:
+            break
+        left -= group.harm
+        kept += group.names
     return tuple(kept)
 
 

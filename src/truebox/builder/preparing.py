@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import dataclass
 
 from truebox.builder.wishes import Wishes
@@ -37,9 +38,16 @@ def prepare(model: Planned, wishes: Wishes, tuned: bool) -> Prepared:
         steps.append(Step(name=name))
 
     def applies(name: str) -> bool:
+        nonlocal draft
         try:
             apply(name)
         except (Declined, Refused):
+            return False
+        except Exception as error:  # it may have left the draft half edited
+            logging.getLogger("truebox").warning(
+                "The rewrite %s failed on this graph, and is left out: %r", name, error
+            )
+            draft, _ = model.but(rewrites=tuple(steps)).draft()
             return False
         return True
 

@@ -81,6 +81,8 @@ class Search:
                     attempt.timed = self._time(self.lab.open(attempt.compiled), rival)
         except (Refused, Declined, Crashed, Unavailable) as error:
             attempt.problem = error.message
+        except RuntimeError as error:  # an unforeseen error in the worker costs one candidate, not the build
+            attempt.problem = f"truebox failed on it, which is worth reporting: {error}"
         self._longest = max(self._longest, (time.monotonic() - started) / cost)
         return attempt
 

@@ -149,3 +149,5 @@ def _grid(grid: Grid) -> Iterator[str]:
     score = f"its best of {grid.classes} class scores" + (" times its objectness" if grid.levels[0].objectness else "")
     yield f"A cell's score is {score}{', after a sigmoid' if grid.activation == 'sigmoid' else ''}."
     yield _BOX_CODINGS[grid.box_coding].format(bins=grid.bins)
+    if grid.bin_values:
+        yield f"The bins stand for {', '.join(f'{value:g}' for value in grid.bin_values)}."

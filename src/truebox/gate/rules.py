@@ -17,7 +17,7 @@ from truebox.gate.verdict import Observed, Rules, Tally, Verdict
 from truebox.tensors import Array
 
 MIN_FIT = 0.95
-MIN_MASK_FIT = 0.93
+MIN_MASK_FIT = 0.965
 MAX_DRIFT = 0.02
 GROUP_AGREEMENT = 0.85
 GROUP_SIGNIFICANCE = 1e-4

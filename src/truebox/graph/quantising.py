@@ -15,6 +15,7 @@ import onnx_ir as ir
 import scipy.linalg
 from numpy.lib.stride_tricks import sliding_window_view
 
+from truebox.errors import Declined
 from truebox.graph import edit
 from truebox.graph.draft import Draft
 from truebox.tensors import Array, Tensors
@@ -65,7 +66,10 @@ def learn(draft: Draft, samples: Sequence[Tensors]) -> dict[str, Layer]:
     for inputs in samples:
         tensors = infer(inputs)
         for node, statistics in seen.items():
-            statistics.add(tensors[edit.operands(node)[0].name or ""][0], random)
+            maps = tensors[edit.operands(node)[0].name or ""][0]
+            if not np.isfinite(maps).all():
+                raise Declined(f"The input of {edit.label(node)} is not finite, so it has no range.")
+            statistics.add(maps, random)
     return {node.name or "": statistics.layer() for node, statistics in seen.items()}
 
 
@@ -80,6 +84,7 @@ class _Seen:
         length = weights[0].size
         self.low = self.high = np.zeros(weights.shape[1], np.float32)
         self.count, self.work, self.total = 0, 0, np.zeros(length)
+        self.origin = np.zeros(length, np.float32)  # the moments are about a first mean, or they would cancel badly
         self.products = np.zeros((length, length), np.float32) if length <= _LONGEST_COMPENSATED else None
 
     def add(self, maps: Array, random: np.random.Generator) -> None:
@@ -91,6 +96,9 @@ class _Seen:
         windows = sliding_window_view(maps, kernel, (1, 2))
         rows, columns = (random.integers(0, side, _PATCHES) for side in windows.shape[1:3])
         patches = windows[:, rows, columns].transpose(1, 0, 2, 3).reshape(_PATCHES, -1)
+        if not self.count:
+            self.origin = patches.mean(axis=0)
+        patches = patches - self.origin
         self.count, self.total = self.count + _PATCHES, self.total + patches.sum(axis=0)
         if self.products is not None:
             self.products += patches.T @ patches
@@ -106,7 +114,7 @@ class _Seen:
         else:
             covariance = self.products / self.count * np.outer(per_weight, per_weight) - np.outer(mean, mean)
             rounded = _round_with_compensation(exact / steps[:, None], covariance)
-        bias = self.bias + (exact - rounded * steps[:, None]) @ mean
+        bias = self.bias + (exact - rounded * steps[:, None]) @ (mean + self.origin * per_weight)
         weights = rounded.reshape(self.weights.shape).astype(np.int8)
         return Layer(scales, zero, weights, steps.astype(np.float32), bias.astype(np.float32), self.work)
 

@@ -63,7 +63,10 @@ def _boxes(grid: Grid, level: Level, values: Array, xy: Array, anchor: Array) ->
     if grid.box_coding == "distribution":
         bins = values.shape[1] // 4
         if bins > 1:
-            values = softmax(values.reshape(-1, bins)).dot(np.arange(bins, dtype=np.float32)).reshape(-1, 4)
+            if len(grid.bin_values) not in (0, bins):
+                raise misfit(f"there are {len(grid.bin_values)} `bin_values` for {bins} bins")
+            distances = np.array(grid.bin_values or range(bins), np.float32)
+            values = softmax(values.reshape(-1, bins)).dot(distances).reshape(-1, 4)
         xy += 0.5
         return np.concatenate([xy - values[:, :2], xy + values[:, 2:]], 1) * level.stride
     if grid.box_coding == "exp":

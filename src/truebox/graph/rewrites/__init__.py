@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import pkgutil
 
 from truebox.errors import BadInput
@@ -45,4 +46,9 @@ REWRITES: dict[str, str] = {
 def apply(draft: Draft, step: Step) -> str:
     if step.name not in REWRITES:
         raise BadInput(f"There is no rewrite called {step.name!r}.", f"Use one of: {', '.join(REWRITES)}.")
-    return pkgutil.resolve_name(f"{__name__}.{REWRITES[step.name]}")(draft, **step.options)
+    rewrite = pkgutil.resolve_name(f"{__name__}.{REWRITES[step.name]}")
+    try:
+        inspect.signature(rewrite).bind(draft, **step.options)
+    except TypeError as error:
+        raise BadInput(f"The options of the rewrite {step.name} are wrong: {error}.", "Correct the plan.") from None
+    return rewrite(draft, **step.options)

@@ -45,7 +45,7 @@ def cut_head(draft: Draft) -> str:
         raise Declined("The graph does not end in a YOLO head.")
     wanted = (dense.boxes, dense.class_scores, dense.objectness, recipe.masks and recipe.masks.coefficients)
     ends = [value for value in graph.outputs if value.name in {columns.tensor for columns in wanted if columns}]
-    maps = _last_convolutions(ends)
+    maps, bin_values = _last_convolutions(ends)
     seen = edit.observe(draft, [*graph.outputs, *maps], _probe(draft, size))
     prototypes = seen[recipe.masks.tensor].shape[1] if recipe.masks else 0
     head = _Head(*(_take(seen, *pair) for pair in zip(wanted, (4, dense.classes, 1, prototypes), strict=True)))  # type: ignore[arg-type]
@@ -59,7 +59,7 @@ def cut_head(draft: Draft) -> str:
     levels, codings, row = [], set(), 0
     for stride, tensors in sorted(by_stride.items()):
         read = _anchored if len(tensors) == 1 else _anchor_free
-        level, coding, count = read(stride, tensors, head.rows(row, len(head.boxes)), dense)
+        level, coding, count = read(stride, tensors, head.rows(row, len(head.boxes)), dense, bin_values)
         levels.append(level)
         codings.add(coding)
         row += count
@@ -78,14 +78,18 @@ def cut_head(draft: Draft) -> str:
     graph.outputs.extend([*cut, *kept])
     edit.tidy(draft.model)
     draft.recipe = recipe.but(
-        decoding=Grid(classes=dense.classes, levels=tuple(levels), box_coding=box_coding, bins=bins),
+        decoding=Grid(
+            classes=dense.classes, levels=tuple(levels), box_coding=box_coding, bins=bins, bin_values=bin_values
+        ),
         masks=recipe.masks and recipe.masks.but(coefficients=None),
     )
     return f"The head was cut at its {len(maps)} last convolutions; the host decodes the cells that pass the threshold."
 
 
-def _last_convolutions(ends: list[ir.Value]) -> list[ir.Value]:
+def _last_convolutions(ends: list[ir.Value]) -> tuple[list[ir.Value], tuple[float, ...]]:
+    """Their outputs, and the values of a distribution's bins, which a quantised export has rounded."""
     found, visited, waiting = [], set(), list(reversed(ends))
+    bin_values: tuple[float, ...] = ()
     while waiting:
         value = waiting.pop()
         node = value.producer()
@@ -94,11 +98,13 @@ def _last_convolutions(ends: list[ir.Value]) -> list[ir.Value]:
         visited.add(node)
         if edit.is_op(node, "Conv") and not _is_expectation(node):
             found.append(value)
-        else:
-            waiting.extend(reversed(edit.operands(node)))
+            continue
+        if edit.is_op(node, "Conv") and (weights := edit.constant(node.inputs[1])) is not None:
+            bin_values = () if np.array_equal(weights.ravel(), range(weights.size)) else tuple(weights.ravel().tolist())
+        waiting.extend(reversed(edit.operands(node)))
     if not 0 < len(found) <= 20:
         raise Declined("The head does not begin at a few float convolutions.")
-    return found
+    return found, bin_values
 
 
 def _is_expectation(conv: ir.Node) -> bool:
@@ -147,7 +153,7 @@ def _centre_and_size(boxes: Array, dense: Dense) -> Array:
 
 
 def _anchored(
-    stride: int, tensors: dict[str, Array], head: _Head, dense: Dense
+    stride: int, tensors: dict[str, Array], head: _Head, dense: Dense, _: tuple[float, ...]
 ) -> tuple[Level, tuple[Coding, None], int]:
     ((name, cells),) = tensors.items()
     columns = 5 + dense.classes + (0 if head.coefficients is None else head.coefficients.shape[1])
@@ -177,7 +183,7 @@ def _anchored(
 
 
 def _anchor_free(
-    stride: int, tensors: dict[str, Array], head: _Head, dense: Dense
+    stride: int, tensors: dict[str, Array], head: _Head, dense: Dense, bin_values: tuple[float, ...]
 ) -> tuple[Level, tuple[Coding, int | None], int]:
     height, width, _ = next(iter(tensors.values())).shape
     rows = {name: cells.reshape(height * width, -1) for name, cells in tensors.items()}
@@ -205,12 +211,12 @@ def _anchor_free(
     elif raw.shape[1] % 4 == 0:
         coding, logits = ("distribution", raw.shape[1] // 4), raw.reshape(len(raw), 4, -1)
         weights = np.exp(logits - logits.max(axis=2, keepdims=True))
-        near, far = np.split(weights @ np.arange(logits.shape[2]) / weights.sum(axis=2), 2, axis=1)
+        distances = bin_values if len(bin_values) == logits.shape[2] else np.arange(logits.shape[2])
+        near, far = np.split(weights @ distances / weights.sum(axis=2), 2, axis=1)
         boxes = np.hstack([_cells(height, width) + 0.5 + (far - near) / 2, near + far]) * stride
     else:
         raise Declined(_UNKNOWN)
-    # A quantised export rounds the bins' weights, which moves a side by a few hundredths of a cell.
-    if not _same(boxes, _centre_and_size(head.boxes, dense), 0.1 * stride):
+    if not _same(boxes, _centre_and_size(head.boxes, dense), 0.05):
         raise Declined(_UNKNOWN)
     level = Level(
         stride=stride,

@@ -1,0 +1,115 @@
+import numpy as np
+import pytest
+
+from tests.builder.yolos import ANCHORS, write_yolo
+from tests.graph.helpers import declines, draft_of, operators, parse, random, rewrite, run
+from truebox.demo import MODEL
+from truebox.errors import Declined
+from truebox.feeding import feed
+from truebox.gate.rules import judge
+from truebox.gate.verdict import Observed, Rules
+from truebox.media.sources import expand
+from truebox.pipeline.models import Planned
+from truebox.pipeline.subject import Settings
+from truebox.placement import place
+from truebox.trial.reading import Overrides
+from truebox.trial.subjects import resolve
+
+
+def subject(path, *steps, **overrides):
+    model = resolve(path, Overrides(**overrides), (), None).subject
+    for step in steps:
+        model = Planned(path, model.plan.then(step))
+    return model
+
+
+def observed(model, items, conf=0.01):
+    with model.open() as pipeline:
+        return Observed(list(pipeline.stream(items, Settings(conf))), pipeline.ran)
+
+
+def assert_same(before, after):
+    verdict = judge(before, after, Rules())
+    assert verdict.detections >= 10
+    assert verdict.agreement > 0.99 and verdict.fit > 0.999 and abs(verdict.drift) < 1e-4
+
+
+@pytest.fixture(scope="module")
+def items(photos):
+    return list(expand(photos))[:8]
+
+
+@pytest.mark.parametrize("classes", [1, 4])  # as many channels as the objectness, and as the box
+@pytest.mark.parametrize("family", ["yolov5", "yolox", "yolov8"])
+def test_a_cut_head_sees_the_same(tmp_path, items, family, classes):
+    path = write_yolo(tmp_path / "m.onnx", family, classes, size=(128, 192))
+    steps = ["focus-conv"] * (family == "yolox") + ["cut-head", "uint8-input", "pair-pixels", "free-size"]
+    cut = subject(path, *steps)
+    assert_same(observed(subject(path), items), observed(cut, items))
+    assert not {"Sigmoid", "Softmax", "Slice"} & set(operators(cut.draft()[0].model))
+
+
+def test_anchors_are_read_from_the_graph(tmp_path):
+    levels = subject(write_yolo(tmp_path / "m.onnx", "yolov5"), "cut-head").draft()[0].recipe.decoding.levels
+    assert {level.stride: list(level.anchors) for level in levels} == ANCHORS
+
+
+def test_a_head_that_decodes_otherwise_is_left_alone(tmp_path):
+    draft, _ = subject(write_yolo(tmp_path / "m.onnx", "yolov5")).draft()
+    next(node for node in draft.model.graph if node.op_type == "Pow").op_type = "Mul"
+    with pytest.raises(Declined, match="does not decode"):
+        rewrite(draft, "cut-head")
+    assert [value.name for value in draft.model.graph.outputs] == ["output"]
+
+
+def test_a_detr_has_no_head_to_cut_and_no_free_size():
+    draft, _ = subject(MODEL).draft()
+    declines(draft, "cut-head", "YOLO head")
+    declines(draft, "free-size", "feature maps")
+    declines(draft, "focus-conv", "no Focus")
+
+
+@pytest.mark.parametrize(
+    ("kernel", "pads"), [(3, [1, 1, 1, 1]), (6, [2, 2, 2, 2]), (7, [3, 3, 3, 3]), (3, [0, 0, 1, 1])]
+)
+@pytest.mark.parametrize("first", ["Identity", "Relu"])
+def test_pixels_go_in_as_bytes(kernel, pads, first):
+    source = "x" if first == "Identity" else "a"
+    text = f"(float[1,3,12,16] x) => (float[1,5,?,?] y) {{ a = {first}(x) y = Conv<strides=[2,2], pads={pads}>({source}, w) }}"
+    model = parse(text.replace("a = Identity(x) ", ""), w=random(5, 3, kernel, kernel))
+    draft = draft_of(model, channels="bgr", mean=(0.4, 0.5, 0.6), std=(0.2, 0.3, 0.25))
+    pixels, pre = np.random.default_rng(0).integers(0, 256, (1, 12, 16, 3), np.uint8), draft.recipe.preprocessing
+    expected = run(model, feed(pre, {"x": "float32"}, pixels, [place(pre, 16, 12)])["x"])
+    rewrite(draft, "uint8-input")
+    if first == "Identity":
+        rewrite(draft, "pair-pixels")
+    else:
+        declines(draft, "pair-pixels", "straight into one convolution")
+    fed = feed(draft.recipe.preprocessing, {"x": "uint8"}, pixels, [place(pre, 16, 12)])["x"]
+    assert np.shares_memory(fed, pixels)
+    np.testing.assert_allclose(run(draft.model, fed), expected, atol=1e-3)
+
+
+def test_int8_keeps_channels_of_very_different_ranges():
+    """One range for the whole tensor would round the small channels, which matter as much, to nothing."""
+    ranges = np.logspace(0, 2, 32, dtype=np.float32)
+    text = "(float[1,3,16,16] x) => (float[1,8,16,16] y) { a = Conv(x, u) b = Relu(a) y = Conv<pads=[1,1,1,1]>(b, w) }"
+    weights = {"u": random(32, 3, 1, 1) * ranges[:, None, None, None], "w": random(8, 32, 3, 3) / ranges[:, None, None]}
+    draft = draft_of(parse(text, **weights))
+    declines(draft, "int8", "needs images")
+    draft.samples = lambda _: [{"x": random(1, 3, 16, 16, seed=seed)} for seed in range(1, 9)]
+    declines(draft, "int8", "Every convolution", keep=["Y"])
+    expected = run(draft.model, random(1, 3, 16, 16))
+    assert rewrite(draft, "int8") == "1 of 2 convolutions were quantised to int8."
+    error = run(draft.model, random(1, 3, 16, 16)) - expected
+    assert 0 < error.std() < 0.05 * expected.std()
+
+
+@pytest.mark.parametrize("name", ["yolov5n", "yolox_nano", "yolov8n_int8_640", "yolov8n_seg_int8"])
+def test_real_heads(data, name):
+    path, items = data / "models" / f"{name}.onnx", list(expand(data / "coco/images"))[:4]
+    plain = {"yolov5n": ["to-float"], "yolox_nano": []}.get(name, ["dequantise", "simplify"])
+    steps = [*plain, *["focus-conv"] * (name == "yolox_nano"), "cut-head", "uint8-input", "pair-pixels", "free-size"]
+    verdict = judge(observed(subject(path, *plain), items), observed(subject(path, *steps), items), Rules(conf=0.1))
+    assert verdict.agreement == 1 and verdict.fit > 0.99
+    assert "seg" not in name or verdict.mask_fit > 0.99

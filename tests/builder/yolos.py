@@ -1,0 +1,110 @@
+"""Tiny YOLOs with random weights and real exported heads. They fire on what is in a scene, and not on grey padding."""
+
+import numpy as np
+import onnx
+import onnx.parser
+
+
+STRIDES = (8, 16, 32)
+ANCHORS = {8: [(9, 12), (14, 10), (20, 21)], 16: [(25, 30), (33, 24), (41, 40)], 32: [(50, 70), (75, 52), (90, 95)]}
+WIDTH = 32
+
+
+class Net:
+    def __init__(self, size, focus, gain):
+        self.size, self.lines, self.weights, self.random = size, [], {}, np.random.default_rng(1)
+        x = "images"
+        if focus:
+            parts = [self.op("Slice", x, [r, c], [2**31] * 2, [2, 3], [2, 2]) for c in (0, 1) for r in (0, 1)]
+            x = self.conv(self.op("Concat", *parts, axis=1), 12, WIDTH, 1, gain=gain, blind_to_grey=True)
+        else:
+            x = self.conv(x, 3, WIDTH, 2, stride=2, gain=gain, blind_to_grey=True)
+        self.maps = {}
+        for stride in (4, *STRIDES):
+            x = self.conv(self.op("Relu", x), WIDTH, WIDTH, 2, stride=2)
+            self.maps[stride] = self.op("Relu", x)
+
+    def op(self, kind, *inputs, **attributes):
+        names = []
+        for value in inputs:
+            if not isinstance(value, str):
+                array = np.asarray(value)
+                self.weights[name := f"c{len(self.weights)}"] = (
+                    array.astype(np.float32) if array.dtype.kind == "f" else array
+                )
+                value = name
+            names.append(value)
+        settings = f"<{', '.join(f'{k}={v}' for k, v in attributes.items())}>" if attributes else ""
+        self.lines.append(f"t{len(self.lines)} = {kind}{settings}({', '.join(names)})")
+        return f"t{len(self.lines) - 1}"
+
+    def conv(self, x, inputs, outputs, kernel=1, stride=1, bias=0.0, gain=1.4, blind_to_grey=False):
+        weights = self.random.normal(0, gain / (inputs * kernel**2) ** 0.5, (outputs, inputs, kernel, kernel))
+        if blind_to_grey:
+            weights -= weights.mean(axis=(1, 2, 3), keepdims=True)
+        return self.op("Conv", x, weights, np.zeros(outputs) + bias, strides=[stride, stride])
+
+    def grid(self, stride):
+        rows, columns = (side // stride for side in self.size)
+        return np.stack(np.meshgrid(np.arange(columns), np.arange(rows)), -1).astype(float)
+
+    def part(self, x, start, end, axis):
+        return self.op("Slice", x, [start], [end], [axis])
+
+
+def _yolov5(net, classes):
+    rows = []
+    for stride in STRIDES:
+        grid, columns = net.grid(stride), 5 + classes
+        raw = net.conv(net.maps[stride], WIDTH, 3 * columns, bias=np.tile([0, 0, 0, 0, -3] + [1] * classes, 3), gain=2)
+        p = net.op(
+            "Sigmoid",
+            net.op("Transpose", net.op("Reshape", raw, [1, 3, columns, *grid.shape[:2]]), perm=[0, 1, 3, 4, 2]),
+        )
+        xy = net.op(
+            "Mul", net.op("Add", net.op("Mul", net.part(p, 0, 2, 4), 2.0), grid[None, None] - 0.5), float(stride)
+        )
+        wh = net.op("Pow", net.op("Mul", net.part(p, 2, 4, 4), 2.0), 2.0)
+        wh = net.op("Mul", wh, np.array(ANCHORS[stride], float).reshape(1, 3, 1, 1, 2))
+        rows.append(net.op("Reshape", net.op("Concat", xy, wh, net.part(p, 4, columns, 4), axis=4), [1, -1, columns]))
+    return net.op("Concat", *rows, axis=1)
+
+
+def _yolox(net, classes):
+    rows = []
+    for stride in STRIDES:
+        x = net.maps[stride]
+        scores = [net.op("Sigmoid", net.conv(x, WIDTH, n, bias=bias, gain=2)) for n, bias in ((1, -3), (classes, 1))]
+        joined = net.op("Concat", net.conv(x, WIDTH, 4, bias=0.5, gain=0.2), *scores, axis=1)
+        rows.append(net.op("Reshape", joined, [1, 5 + classes, -1]))
+    return net.op("Transpose", net.op("Concat", *rows, axis=2), perm=[0, 2, 1])
+
+
+def _yolov8(net, classes):
+    def branch(count, **options):
+        maps = [net.op("Reshape", net.conv(net.maps[s], WIDTH, count, **options), [1, count, -1]) for s in STRIDES]
+        return net.op("Concat", *maps, axis=2)
+
+    bins = net.op(
+        "Softmax", net.op("Transpose", net.op("Reshape", branch(16), [1, 4, 4, -1]), perm=[0, 2, 1, 3]), axis=1
+    )
+    sides = net.op("Reshape", net.op("Conv", bins, np.arange(4.0).reshape(1, 4, 1, 1)), [1, 4, -1])
+    centres = np.concatenate([net.grid(s).reshape(-1, 2) + 0.5 for s in STRIDES]).T[None]
+    low, high = net.op("Sub", centres, net.part(sides, 0, 2, 1)), net.op("Add", centres, net.part(sides, 2, 4, 1))
+    boxes = net.op("Concat", net.op("Div", net.op("Add", low, high), 2.0), net.op("Sub", high, low), axis=1)
+    strides = np.concatenate([np.full(net.grid(s).size // 2, float(s)) for s in STRIDES])[None]
+    return net.op("Concat", net.op("Mul", boxes, strides), net.op("Sigmoid", branch(classes, bias=-3, gain=2)), axis=1)
+
+
+HEADS = {"yolov5": _yolov5, "yolox": _yolox, "yolov8": _yolov8}
+
+
+def write_yolo(path, family, classes=3, size=(256, 256)):
+    net = Net(size, focus=family == "yolox", gain=12 / (255 if family == "yolox" else 1))
+    last = HEADS[family](net, classes)
+    body = "\n".join([*net.lines, f"output = Identity({last})"])
+    header = f"(float[1,3,{size[0]},{size[1]}] images) => (float[?,?,?] output)"
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> g {header} {{ {body} }}')
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in net.weights.items())
+    onnx.save(onnx.shape_inference.infer_shapes(model), path)
+    return path
