@@ -1,13 +1,14 @@
 import json
 import os
 from contextlib import nullcontext
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 from hypothesis import settings
 
-import truebox  # noqa: F401  (turns the runtimes' telemetry off before a test imports one)
+import truebox  # turns the runtimes' telemetry off before a test imports one
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -64,13 +65,17 @@ def warm(_worker, monkeypatch):
 
 
 @pytest.fixture
-def cli(warm, capsys):
+def cli(warm, capsys, monkeypatch):
     """Runs a command line in this process. The worker has its own working folder, so give absolute paths."""
     from truebox.cli import invoke
 
     def cli(*arguments):
         capsys.readouterr()
-        status = invoke([str(argument) for argument in arguments])
+        with monkeypatch.context() as patch:
+            if arguments[0] == "run":
+                import_module("truebox.detect.run")  # first, so that no module keeps the stand-in
+                patch.setattr("truebox.pipeline.worker.Worker", lambda: nullcontext(warm))
+            status = invoke([str(argument) for argument in arguments])
         return Outcome(status, *capsys.readouterr())
 
     return cli

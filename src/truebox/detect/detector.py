@@ -7,7 +7,7 @@ import logging
 import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from typing import Self
 
 from truebox.detections import Detections, Result
@@ -81,7 +81,10 @@ class Detector:
         with self._turn:
             self._streaming = threading.get_ident()
             try:
-                yield from running.stream(items, self._settings)
+                with closing(running.stream(items, self._settings)) as results:
+                    for result in results:
+                        yield result
+                        self._open()  # or a stream that outlives `close` starts a worker that nothing ends
             finally:
                 self._streaming = None
 

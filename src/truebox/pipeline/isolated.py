@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -61,7 +61,7 @@ class Isolated(Running):
         if self._owned:
             self._worker.close()
 
-    def stream(self, items: Iterable[Item], settings: Settings) -> Iterator[Result]:
+    def stream(self, items: Iterable[Item], settings: Settings) -> Generator[Result, None, None]:
         feed = _Feed(iter(items), window=max(16, 4 * machine.cores()) * max(settings.batch or 0, 4))
         alone = strikes = guilty_in_a_row = idle_deaths = 0
         hopeless, suspected = _HOPELESS, False

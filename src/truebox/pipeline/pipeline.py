@@ -80,7 +80,7 @@ class Pipeline(Running):
         waiting = stills(items)
         for still in itertools.islice(waiting, settings.alone):
             yield from self._process([still], recipe, settings)
-        batches = iter(lambda: list(itertools.islice(waiting, size)), [])
+        batches = _batched(waiting, size)
         for results in ordered_map(
             lambda batch: self._process(batch, recipe, settings), batches, self.threads, self.threads * _AHEAD
         ):
@@ -217,6 +217,22 @@ class Pipeline(Running):
         else:
             return
         raise BadInput(f"The recipe {problem}.", "Correct the tensor names in the recipe.")
+
+
+def _batched(waiting: Iterator[Still], size: int) -> Iterator[list[Still]]:
+    """A source's error comes after the images that it gave before it."""
+    batch: list[Still] = []
+    try:
+        for still in waiting:
+            batch.append(still)
+            if len(batch) == size:
+                yield batch
+                batch = []
+    except Exception:
+        yield batch
+        raise
+    if batch:
+        yield batch
 
 
 def spare_scale(placed: Placement) -> int:

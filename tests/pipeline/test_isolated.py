@@ -1,0 +1,130 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.media.clips import make_clip
+from tests.pipeline.fragile import Fragile, grey, pid, shades
+from tests.processes import is_gone, wait_until
+from truebox.errors import BadInput, Crashed
+from truebox.media.sources import expand
+from truebox.pipeline.isolated import Isolated
+from truebox.pipeline.subject import Settings
+from truebox.pipeline.worker import patience
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals")
+
+
+@pytest.fixture
+def isolated(warm):
+    return lambda *arguments, **fields: Isolated(Fragile(*arguments, **fields), warm)
+
+
+@pytest.mark.parametrize(
+    ("how", "batch", "words"),
+    [("SIGSEGV", 1, "killed by SIGSEGV"), ("SIGKILL", 4, "SIGKILL (out of memory?)"), ("exit", 3, "status 7")],
+)
+def test_the_input_that_kills_a_worker_is_found_and_the_rest_keep_their_results(isolated, how, batch, words):
+    running = isolated({13: how, 2: "print"})
+    results = list(running.stream(grey(range(150)), Settings(batch=batch)))
+    assert shades(results) == [None if shade == 13 else shade for shade in range(150)]
+    assert [result.source for result in results] == [f"grey {shade}" for shade in range(150)]
+    assert words in results[13].error and not running.unexplained
+
+
+@pytest.mark.parametrize(("how", "side"), [("hang", 8), ("hang with the GIL", 600)])
+def test_a_hang_costs_one_input(isolated, monkeypatch, how, side):
+    running = isolated({1: how})
+    monkeypatch.setattr("truebox.pipeline.isolated.patience", lambda: 1)
+    monkeypatch.setenv("TRUEBOX_TIMEOUT", "1")
+    results = list(running.stream(grey(range(20), side), Settings()))
+    assert shades(results) == [0, None, *range(2, 20)] and "hung" in results[1].error
+
+
+@pytest.mark.parametrize("value", ["soon", "0", "-1", "nan"])
+def test_a_bad_timeout_is_bad_input(monkeypatch, value):
+    monkeypatch.setenv("TRUEBOX_TIMEOUT", value)
+    with pytest.raises(BadInput, match="TRUEBOX_TIMEOUT"):
+        patience()
+
+
+def test_a_crash_on_every_input_stops_early_but_a_burst_of_bad_ones_does_not(isolated, monkeypatch):
+    monkeypatch.setattr("truebox.pipeline.isolated._HOPELESS", 2)  # each input costs two processes
+    running = isolated({9: "SIGABRT"})
+    with pytest.raises(Crashed, match="SIGABRT on each of 2 inputs in a row"):
+        list(running.stream(grey([9] * 1000), Settings()))
+    assert shades(running.stream(grey([1, 9, 9, 2]), Settings())) == [1, None, None, 2]
+
+
+def test_a_crash_while_loading_is_an_error(isolated):
+    with pytest.raises(Crashed, match="SIGSEGV while loading"):
+        isolated({"loading": "SIGSEGV"})
+
+
+def test_workers_killed_from_outside_lose_nothing(warm):
+    running, results, killed = Isolated(Fragile(), warm), [], set()
+    for result in running.stream(grey(shade % 256 for shade in range(2000)), Settings()):
+        results.append(result)
+        if len(results) % 350 == 0:
+            killed.add(warm._process.pid)
+            warm._process.kill()
+    assert shades(results) == [shade % 256 for shade in range(2000)] and len(killed) == 5
+
+
+def test_a_worker_that_dies_while_idle_is_replaced(isolated):
+    running = isolated()
+    for use, expected in [
+        (lambda: shades(running.stream(grey([3]), Settings())), [3]),
+        (lambda: running.ran.runtime, "shades"),
+    ]:
+        os.kill(worker := running.call(pid), signal.SIGKILL)
+        wait_until(is_gone, worker)
+        assert use() == expected
+
+
+def test_a_crash_in_a_video_costs_one_frame_and_one_after_it_is_not_its_fault(isolated, tmp_path):
+    clip = list(expand(make_clip(tmp_path / "clip.mp4", 8)))
+    results = list(isolated({50: "SIGSEGV", 250: "SIGSEGV"}, step=10).stream(clip + grey([250, 0]), Settings()))
+    assert [result.frame for result in results] == [*range(8), None, None]
+    assert shades(results) == [20, 30, 40, None, 60, 70, 80, 90, None, 0]
+
+
+def test_a_source_s_error_comes_after_the_results_before_it(isolated):
+    def source():
+        yield from grey(range(5))
+        raise ZeroDivisionError
+
+    results = []
+    with pytest.raises(ZeroDivisionError):
+        results.extend(isolated().stream(source(), Settings()))
+    assert shades(results) == [0, 1, 2, 3, 4]
+
+
+def test_an_abandoned_stream_reads_little_and_leaves_nothing_for_the_next(isolated):
+    running, source = isolated(), iter(grey([1]) * 100_000)
+    stream = running.stream(source, Settings())
+    next(stream)
+    time.sleep(0.1)
+    stream.close()
+    assert len(list(source)) > 90_000
+    assert shades(running.stream(grey([7, 8]), Settings())) == [7, 8]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a worker needs the GIL to notice")
+def test_even_a_hung_worker_does_not_outlive_a_killed_owner(tmp_path):
+    script = (
+        "from tests.pipeline.fragile import *; from truebox.pipeline.isolated import Isolated, Settings\n"
+        "running = Isolated(Fragile({0: 'print', 1: 'hang with the GIL'}))\n"
+        "list(running.stream(grey([0, 1]), Settings(batch=2)))"
+    )
+    root, environment = Path(__file__).parents[2], {**os.environ, "TMPDIR": str(tmp_path)}
+    with subprocess.Popen([sys.executable, "-c", script], cwd=root, env=environment, stderr=subprocess.PIPE) as owner:
+        assert b"noise" in owner.stderr.readline()
+        (worker,) = psutil.Process(owner.pid).children()
+        owner.kill()
+    wait_until(is_gone, worker.pid)

@@ -1,0 +1,98 @@
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+from onnx import numpy_helper
+
+from tests.pipeline.fragile import RECIPE
+from truebox.errors import BadInput, Refused, Unavailable
+from truebox.plan import Plan
+from truebox.runtimes import RUNTIMES, machine, runtime
+
+RNG = np.random.default_rng(0)
+X, W = RNG.random((1, 32, 8, 8), np.float32), RNG.random((32, 32, 1, 1), np.float32)
+FLOAT = "y = Conv(x, w)"
+QUANTISED = """s = Constant<value=float {0.01}>() u = Constant<value=uint8 {0}>() i = Constant<value=int8 {0}>()
+    qx = QuantizeLinear(x, s, u) dx = DequantizeLinear(qx, s, u)
+    qw = QuantizeLinear(w, s, i) dw = DequantizeLinear(qw, s, i) y = Conv(dx, dw)"""
+BOTH = pytest.mark.parametrize("name", ["onnxruntime", "openvino"])
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(name, precision="fp32", nodes=FLOAT, **fields):
+        model = onnx.parser.parse_model(
+            '<ir_version: 8, opset_import: ["": 17, "odd": 1]>'
+            f"g (float[1,32,8,8] x) => (float[1,32,8,8] y) {{ {nodes} }}"
+        )
+        model.graph.initializer.append(numpy_helper.from_array(W, "w"))
+        plan, target = Plan(recipe=RECIPE, runtime=name, precision=precision, **fields), runtime(name)
+        return target.load(target.compile(ir.from_proto(model), plan, tmp_path), plan)
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("name", "asked", "nodes", "ran"),
+    [
+        ("onnxruntime", "fp32", FLOAT, "fp32"),
+        ("onnxruntime", "int8", FLOAT, "fp32"),
+        ("onnxruntime", "fp32", QUANTISED, "int8"),
+        ("openvino", "fp32", FLOAT, "fp32"),
+        ("openvino", "bf16", FLOAT, "bf16"),
+        ("openvino", "int8", FLOAT, "fp32"),
+        ("openvino", "fp32", QUANTISED, "int8"),
+        ("simulated", "fp16", FLOAT, "fp16"),
+    ],
+    ids=lambda value: {FLOAT: "float", QUANTISED: "quantised"}.get(value),
+)
+def test_the_precision_reported_is_the_one_that_the_arithmetic_shows(load, name, asked, nodes, ran):
+    if asked not in runtime(name).support().precisions:
+        pytest.skip(f"this processor has no {asked}")
+    engine = load(name, asked, nodes)
+    error = np.abs(engine.stream()({"x": X})["y"] - np.einsum("oi,bihw->bohw", W[..., 0, 0], X)).max()
+    assert (engine.ran.runtime, engine.ran.device, engine.ran.precision) == (name, "cpu", ran)
+    assert error < 1e-4 if ran == "fp32" else 1e-4 < error < 0.2
+
+
+@BOTH
+def test_wrong_inputs_are_refused_and_never_cast(load, name):
+    infer = load(name).stream()
+    for inputs in ({}, {"x": X.astype(np.float64)}, {"x": X[..., :4]}):
+        with pytest.raises(Refused):
+            infer(inputs)
+
+
+@BOTH
+def test_streams_do_not_share_outputs(load, name):
+    engine = load(name)
+    first = engine.stream()({"x": X})["y"]
+    assert not engine.stream()({"x": X * 0})["y"].any() and first.all()
+
+
+@BOTH
+def test_an_unknown_operator_is_named(load, name):
+    with pytest.raises(Refused, match="Wobble"):
+        load(name, nodes="y = odd.Wobble(x)")
+
+
+@BOTH
+def test_there_is_no_falling_back(load, name):
+    with pytest.raises(Unavailable, match="no device 1"):
+        load(name, device=1)
+    with pytest.raises(Unavailable, match="cannot run fp16"):
+        load("onnxruntime", "fp16")
+
+
+def test_threads_are_capped_by_the_usable_cores(load, monkeypatch):
+    monkeypatch.setattr(machine, "cores", lambda: 1)
+    assert load("onnxruntime", threads=32)._session.get_session_options().intra_op_num_threads == 1
+    assert load("openvino", threads=32)._compile(()).get_property("INFERENCE_NUM_THREADS") == 1
+
+
+def test_a_missing_or_misspelt_runtime(monkeypatch):
+    monkeypatch.setitem(RUNTIMES, "openvino", "not_installed:Runtime")
+    with pytest.raises(Unavailable, match="not_installed"):
+        runtime("openvino")
+    with pytest.raises(BadInput, match="Use one of"):
+        runtime("openvimo")

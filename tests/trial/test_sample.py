@@ -1,0 +1,38 @@
+import itertools
+import shutil
+
+import av
+import numpy as np
+import pytest
+
+from truebox.media.sample import take_sample
+from truebox.media.sources import expand
+
+
+def test_the_split_is_by_content_and_a_copy_counts_once(photos, tmp_path):
+    def tuning(sample):
+        return {item.content.read_bytes() for item in sample.pick(sample.tuning)}
+
+    plain = take_sample(list(expand(photos)), tmp_path)
+    assert (len(plain.tuning), sorted(plain.tuning + plain.judging)) == (8, list(range(24)))
+    for number, path in enumerate(sorted(photos.iterdir(), reverse=True) * 2):
+        shutil.copy(path, tmp_path / f"{number:02}.jpg")
+    doubled = take_sample(list(expand(tmp_path)), tmp_path)
+    assert (len(doubled.items), doubled.offered) == (24, 48) and tuning(doubled) == tuning(plain)
+    thin = plain.thinned(12)
+    assert thin.items == plain.items[::2] and tuning(thin) == tuning(plain) & {
+        i.content.read_bytes() for i in thin.items
+    }
+
+
+@pytest.mark.parametrize("limit", [60, None, 400])
+def test_a_video_is_split_into_contiguous_blocks(tmp_path, limit):
+    with av.open(str(tmp_path / "clip.mp4"), "w") as container:
+        stream = container.add_stream("mpeg4", rate=25, width=16, height=16)
+        for pixels in np.random.default_rng(0).integers(0, 256, (450, 16, 16, 3), np.uint8):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
+        container.mux(stream.encode(None))
+    sample = take_sample(list(expand(tmp_path / "clip.mp4")), tmp_path / "frames", limit)
+    assert len(sample.items) == (limit or 300) and sample.items[-1].frame > 440
+    runs = [len(list(run)) for _, run in itertools.groupby(range(len(sample.items)), sample.tuning.__contains__)]
+    assert 0 < len(sample.tuning) < len(sample.judging) and min(runs) >= len(sample.items) // 6
