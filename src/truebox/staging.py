@@ -35,8 +35,10 @@ def staged(destination: Path) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def require_writable(destination: Path) -> None:
+def require_writable(destination: Path, *, file: bool = False) -> None:
     """Fails now, and not after minutes of work. Leaves nothing behind."""
+    if file and destination.is_dir():
+        raise BadInput(f"Cannot write {destination}: it is a folder.", "Name a file.")
     try:
         folder = next(parent for parent in destination.resolve().parents if parent.exists())
         Path(tempfile.mkdtemp(prefix=".truebox-", dir=folder)).rmdir()

@@ -60,7 +60,11 @@ def with_result(observed, row, **changes):
 
 BAD = {
     "a fifth of the objects lost": (lambda f, n: f[:8], "agreement", "missing from the candidate"),
-    "objects made up": (lambda f, n: plus(f, [[0, 800, 120, 920], [200, 800, 320, 920]], 0.45, (0, 2, 3)[n % 3]), "agreement", "candidate only"),
+    "objects made up": (
+        lambda f, n: plus(f, [[0, 800, 120, 920], [200, 800, 320, 920]], 0.45, (0, 2, 3)[n % 3]),
+        "agreement",
+        "candidate only",
+    ),
     "every box twice": (lambda f, n: f[[*range(10), 8, 9]], "agreement", "duplicates"),
     "boxes 5% too large": (lambda f, n: grown(f, 1.05), "fit", "0.907"),
     "scores 0.05 lower": (lambda f, n: replace(f, scores=f.scores - 0.05), "drift", "lower"),
@@ -70,7 +74,7 @@ BAD = {
     "one image empty": (lambda f, n: f[: 0 if n == 7 else 10], "images", "7.jpg"),
     "one score NaN": (lambda f, n: plus(f, [[0, 0, 9, 9]], np.nan) if n == 3 else f, "soundness", "3.jpg"),
     "one box infinite": (lambda f, n: plus(f, [[0, 0, np.inf, 9]], 0.02) if n == 3 else f, "soundness", "infinite"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", BAD)
@@ -110,15 +114,24 @@ OUTSIDE = [[1100, 0, 1200, 50], [1100, 100, 1200, 150], [1100, 200, 1200, 250]]
 SAME = lambda f, n: f  # noqa: E731
 HARMLESS = {
     "row order": (SAME, lambda f, n: f[::-1]),
-    "ties at the top-k edge": (lambda f, n: plus(f, [[0, 800, 50, 850]], 0.02), lambda f, n: plus(f, [[500, 800, 550, 850]], 0.02)),
-    "crossing the threshold": (lambda f, n: plus(f, [[0, 800, 50, 850]], 0.32), lambda f, n: plus(f, [[0, 800, 50, 850]], 0.25)),
+    "ties at the top-k edge": (
+        lambda f, n: plus(f, [[0, 800, 50, 850]], 0.02),
+        lambda f, n: plus(f, [[500, 800, 550, 850]], 0.02),
+    ),
+    "crossing the threshold": (
+        lambda f, n: plus(f, [[0, 800, 50, 850]], 0.32),
+        lambda f, n: plus(f, [[0, 800, 50, 850]], 0.25),
+    ),
     "an NMS flip": (SAME, lambda f, n: plus(f, f.boxes[5:6] + 25, 0.4, f.class_ids[5]) if n % 10 == 0 else f),
     "rounding noise": (SAME, noisy),
     "padding rows": (SAME, lambda f, n: plus(f, [[0, 0, 0, 0]] * 20, 0)),
     "int32 labels": (SAME, lambda f, n: replace(f, class_ids=f.class_ids.astype(np.int32))),
-    "clipping on one side": (lambda f, n: plus(f, [[-300, 900, 80, 1400]] * 2, 0.9), lambda f, n: plus(f, [[0, 900, 80, 1000]] * 2, 0.9)),
+    "clipping on one side": (
+        lambda f, n: plus(f, [[-300, 900, 80, 1400]] * 2, 0.9),
+        lambda f, n: plus(f, [[0, 900, 80, 1000]] * 2, 0.9),
+    ),
     "boxes wholly outside the frame": (lambda f, n: f if n else plus(f[:0], OUTSIDE, 0.9),) * 2,
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", HARMLESS)

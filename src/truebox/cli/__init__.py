@@ -60,7 +60,9 @@ def invoke(arguments: list[str]) -> int:
             return int(app(arguments, prog_name="truebox", standalone_mode=False) or Status.OK)
     except (KeyboardInterrupt, typer.Abort):
         return _INTERRUPTED
-    except BrokenPipeError:
+    except (BrokenPipeError, SystemExit) as raised:
+        if not isinstance(raised, BrokenPipeError) and not isinstance(raised.__context__, BrokenPipeError):
+            raise  # typer and rich each turn a closed pipe into status 1, which here means a failed verdict
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
         return _PIPE_CLOSED
     except Exception as raised:

@@ -46,7 +46,7 @@ def command(
     )
     overrides = Overrides.of(family, recipe, labels)
     if report:
-        require_writable(report)
+        require_writable(report, file=True)
     with Lab(images, Rules(conf, min_agreement), MOST_IMAGES) as lab:
         built = build_in(lab, model, output, wishes, overrides)
         if report:

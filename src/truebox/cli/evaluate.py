@@ -29,6 +29,8 @@ def command(
 
     if max_drop is not None and baseline is None:
         raise BadInput("--max-drop has nothing to measure from.", "Give --baseline too.")
+    if max_drop is not None and not -100 <= max_drop <= 100:
+        raise BadInput(f"--max-drop is {max_drop}, and mAP runs from 0 to 100.", "Give points of mAP, such as 0.5.")
     overrides = Overrides.of(family, recipe, labels, options.size(results_size))
     found = evaluate(subject, images, annotations, overrides, baseline, 0.5 if max_drop is None else max_drop)
     if as_json:

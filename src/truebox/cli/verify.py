@@ -28,7 +28,7 @@ def command(
     overrides = Overrides.of(family, recipe, labels, options.size(results_size), results_conf)
     batches = options.batches(batch)
     if report:
-        require_writable(report)
+        require_writable(report, file=True)
     with Lab(images, Rules(conf, min_agreement)) as lab:
         trial = try_pair(lab, *resolve_pair(lab, reference, candidate, overrides), batches)
         if report:

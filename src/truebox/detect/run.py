@@ -61,6 +61,8 @@ def run(
         _protect(out, (path for path in inputs if isinstance(path, Path)))
         resolved = resolve_alone(subject, overrides, items[:MOST_IMAGES], worker)
         running = Isolated(resolved.subject, worker) if resolved.recipe else resolved.subject.open()
+        if resolved.recipe and settings.iou is not None:  # refused now, while an earlier output is still whole
+            list(running.stream([], Settings(iou=settings.iou)))
         drawer = None
         if draw:
             from truebox.media.draw import Drawer

@@ -54,7 +54,7 @@ def judge(reference: Observed, candidate: Observed, rules: Rules) -> Verdict:
     enough = max(counts) >= ENOUGH_DETECTIONS
     if agreement is not None and (enough or (agreement == 0 and max(counts) >= _MANY)):
         broken |= {
-            "agreement": _agreement(comparison, agreement, rules, tallies["image"]),
+            "agreement": _agreement(comparison, agreement, rules, tallies),
             "fit": _fit(fit, MIN_FIT, "Boxes") + _fit(mask_fit, MIN_MASK_FIT, "Masks"),
             "drift": _drift(drift),
             "groups": _groups(tallies),
@@ -113,7 +113,7 @@ def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
-def _agreement(comparison: Comparison, agreement: float, rules: Rules, images: list[Tally]) -> list[str]:
+def _agreement(comparison: Comparison, agreement: float, rules: Rules, tallies: dict[str, list[Tally]]) -> list[str]:
     if agreement >= rules.min_agreement:
         return []
     ours, theirs = comparison.counts
@@ -121,11 +121,14 @@ def _agreement(comparison: Comparison, agreement: float, rules: Rules, images: l
         return [f"The reference has {ours or 'no'} confident detections and the candidate has {theirs or 'none'}."]
     misses = comparison.misses()
     kinds = "; ".join(f"{count} {_MISSES[kind]}" for kind, count in misses.most_common(3))
-    worst = ", ".join(f"{t.name} ({t.count - t.agreed} of {t.count})" for t in images[:3] if t.agreed < t.count)
+    classes, images = (
+        ", ".join(f"{t.name} ({t.count - t.agreed} of {t.count})" for t in tallies[kind][:3] if t.agreed < t.count)
+        for kind in ("class", "image")
+    )
     return [
         f"Agreement is {agreement:.3f}, under {rules.min_agreement:g}: of the reference's {ours} confident detections "
         f"and the candidate's {theirs}, {misses.total()} have no partner. Of those, {kinds}.",
-        f"The images that differ most: {worst}.",
+        f"The classes that differ most: {classes}. The images that differ most: {images}.",
     ]
 
 

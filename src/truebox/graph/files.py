@@ -38,8 +38,19 @@ def load_graph(path: Path) -> ir.Model:
         model = ir.from_proto(proto)
     except (ir.serde.SerdeError, ValueError) as error:
         raise BadInput(f"{path} is not a valid ONNX graph: {error}", "Export it again.") from None
+    _require_sources(model, path)
     _drop_weights_from_inputs(model)
     return model
+
+
+def _require_sources(model: ir.Model, path: Path) -> None:
+    """Sparse initializers, which `onnx_ir` drops, end up here too."""
+    for value in (*(value for node in model.graph.all_nodes() for value in node.inputs), *model.graph.outputs):
+        if value is not None and not (value.producer() is not None or value.is_graph_input() or value.is_initializer()):
+            raise BadInput(
+                f"{path} is not a graph that truebox can read: nothing in it makes the tensor {value.name!r}.",
+                "Export it again, with dense weights.",
+            )
 
 
 def _not_onnx(path: Path) -> BadInput:

@@ -47,9 +47,11 @@ def spec_of(value: ir.Value) -> TensorSpec:
 
 
 def outline(inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> ir.Model:
-    """A graph with this signature and no nodes, which stands for a compiled model while it is recognised."""
+    """A graph with this signature and one opaque node, which stands for a compiled model while it is recognised."""
 
     def values(specs: Sequence[TensorSpec]) -> list[ir.Value]:
         return [ir.val(spec.name, ir.DataType.from_numpy(np.dtype(spec.dtype)), spec.shape) for spec in specs]
 
-    return ir.Model(ir.Graph(values(inputs), values(outputs), nodes=[], opset_imports={"": 17}), ir_version=8)
+    taken, given = values(inputs), values(outputs)
+    body = ir.Node("truebox", "Compiled", taken, outputs=given)  # a graph whose outputs nothing makes cannot be cloned
+    return ir.Model(ir.Graph(taken, given, nodes=[body], opset_imports={"": 17, "truebox": 1}), ir_version=8)

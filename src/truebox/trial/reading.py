@@ -132,7 +132,7 @@ def with_labels(recipe: Recipe, labels: Path | None) -> Recipe:
         return recipe
     from truebox.formats.labels import read_labels
 
-    names, count = read_labels(labels), class_count(recipe)
+    names, count = read_labels(labels), class_count(recipe) or len(recipe.class_names) or None
     if count is not None and len(names) != count:
         raise BadInput(
             f"{labels} has {len(names)} class names, and the model has {count} classes.",

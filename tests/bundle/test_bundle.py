@@ -1,0 +1,183 @@
+import errno
+import json
+import logging
+import os
+import sys
+from contextlib import suppress
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import truebox
+from truebox.bundle.manifest import read_bundle
+from truebox.bundle.write import check_destination, write_bundle
+from truebox.demo import MODEL
+from truebox.demo.scenes import scene
+from truebox.errors import BadInput
+
+needs_links = pytest.mark.skipif(sys.platform == "win32", reason="makes symbolic links")
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_a_bundle_can_be_moved_and_names_no_path_of_its_maker(copy, bundle, photos):
+    with truebox.load(copy.folder) as detector:
+        assert len(detector(scene(0).pixels)) == len(scene(0).boxes)
+    files = contents(bundle)
+    assert set(files) == {"manifest.json", *copy.manifest["files"]} and b"From an image to" in files["README.md"]
+    for folder in (bundle.parent, photos, MODEL.parent):
+        assert not any(os.fsencode(folder) in data for data in files.values())
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "recipe.json", "canary-0.jpg", "manifest.json"])
+def test_a_damaged_or_lost_file_is_named(copy, name):
+    (copy.folder / name).write_bytes((copy.folder / name).read_bytes()[:-9])
+    with pytest.raises(BadInput, match=f"{name}.* damaged"):
+        read_bundle(copy.folder)
+    (copy.folder / name).unlink()
+    with pytest.raises(BadInput, match=f"lost its file {name}"):
+        read_bundle(copy.folder)
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "plan.json", "canary-1.jpg"])
+def test_a_file_with_no_hash_is_refused(copy, name):
+    del copy.manifest["files"][name]
+    with pytest.raises(BadInput, match=f"no hash for {name}"):
+        read_bundle(copy.save())
+
+
+def test_a_newer_format_is_refused_but_a_new_key_is_not(copy):
+    copy.manifest["added later"] = 1
+    assert read_bundle(copy.save()).manifest.format == 1
+    copy.manifest = {"format": 2, "files": {}}
+    with pytest.raises(BadInput, match=r"format 2.*Upgrade"):
+        read_bundle(copy.save())
+
+
+@pytest.mark.parametrize(
+    "name", ["../x", "{outside}", "a/../../x", "..\\x", "C:x", "..", "", "x\0", "x" * 999, "a/b.xml"]
+)
+@pytest.mark.parametrize("key", ["model", "files"])
+def test_a_path_that_is_not_a_plain_name_is_refused(copy, tmp_path, key, name):
+    name = name.format(outside=tmp_path / "x")
+    copy.manifest[key] = name if key == "model" else {name: "0", **copy.manifest["files"]}
+    with pytest.raises(BadInput, match="outside"):
+        read_bundle(copy.save())
+
+
+@needs_links
+@pytest.mark.parametrize("name", ["model.onnx", "manifest.json", "model.bin"])
+def test_a_link_out_of_the_bundle_is_refused(copy, bundle, name):
+    (copy.folder / name).unlink(missing_ok=True)
+    (copy.folder / name).symlink_to(bundle / name)
+    with pytest.raises(BadInput, match=name):
+        read_bundle(copy.folder)
+
+
+@needs_links
+def test_a_loop_of_links_and_a_pipe_are_refused(copy):
+    (copy.folder / "plan.json").unlink()
+    (copy.folder / "plan.json").symlink_to("plan.json")
+    with pytest.raises(BadInput, match="plan"):
+        read_bundle(copy.folder)
+    (copy.folder / "manifest.json").unlink()
+    os.mkfifo(copy.folder / "manifest.json")
+    with pytest.raises(BadInput, match="manifest"):
+        read_bundle(copy.folder)
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.sampled_from([".", "plan.json", "\ud800"]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=5), inner, max_size=2),
+    max_leaves=4,
+)
+
+
+@settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.data())
+def test_any_manifest_is_read_or_refused(copy, bundle, data):
+    part = manifest = json.loads((bundle / "manifest.json").read_text())
+    while True:
+        key = data.draw(st.sampled_from(list(part) if isinstance(part, dict) else range(len(part))))
+        if not (part[key] and isinstance(part[key], dict | list) and data.draw(st.booleans())):
+            break
+        part = part[key]
+    part[key] = data.draw(JSON)
+    (copy.folder / "manifest.json").write_text(json.dumps(manifest))
+    with suppress(BadInput):
+        read = read_bundle(copy.folder)
+        assert read.compiled.path.parent == copy.folder
+        assert 0 <= float(f"{read.manifest.verdict['agreement']:.3f}") <= 1
+
+
+def test_a_failed_rewrite_leaves_the_old_bundle(copy, bundle, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before, read = contents(copy.folder), read_bundle(bundle)
+    monkeypatch.setattr("truebox.bundle.write.sha256", full)
+    with pytest.raises(BadInput, match="No space"):
+        write_bundle(copy.folder, read.compiled, MODEL, read.manifest.verdict, read.manifest.machine)
+    assert contents(copy.folder) == before and list(copy.folder.parent.iterdir()) == [copy.folder]
+
+
+def test_only_a_bundle_is_ever_replaced(copy):
+    check_destination(copy.folder)
+    with pytest.raises(BadInput, match="would destroy"):
+        check_destination(copy.folder, [copy.folder / "model.onnx"])
+    (copy.folder / "manifest.json").write_text("damaged")
+    check_destination(copy.folder)
+    (copy.folder / "manifest.json").unlink()  # now someone's own folder, which has a plan and a recipe in it
+    for output in (copy.folder, copy.folder / "plan.json"):
+        with pytest.raises(BadInput, match="not a bundle"):
+            check_destination(output)
+
+
+def spoil(copy, how):
+    for canary in copy.manifest["canaries"]:
+        canary["detections"] = [how(row) for row in canary["detections"]]
+
+
+def test_canaries_are_replayed_only_on_another_machine(copy, caplog):
+    caplog.set_level(logging.INFO, "truebox")
+    truebox.load(copy.folder).close()
+    assert "canaries" not in caplog.text
+    copy.manifest["machine"]["runtime_version"] = "0.1"
+    truebox.load(copy.save()).close()
+    assert "0.1 there" in caplog.text and "4 canaries agree" in caplog.text
+    copy.manifest["canaries"] = []
+    truebox.load(copy.save()).close()
+    assert caplog.records[-1].levelname == "WARNING" and "no canaries" in caplog.records[-1].message
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        lambda row: [*row[:5], row[5] + 1],
+        lambda row: [row[0] - 5, *row[1:]],
+        lambda row: [*row[:4], row[4] - 0.05, row[5]],
+    ],
+    ids=["classes", "boxes", "scores"],
+)
+def test_canaries_that_disagree_refuse_the_bundle(cli, copy, photos, tmp_path, how):
+    spoil(copy, how)
+    copy.manifest["machine"]["processor"] = "Another"
+    done = cli("run", copy.save(), photos, "-o", tmp_path / "out.jsonl")
+    assert done.status == 4 and "canaries disagree" in done.err and "truebox build detector.onnx" in done.err
+    assert not (tmp_path / "out.jsonl").exists()
+
+
+def test_the_gate_can_still_judge_a_bundle_whose_canaries_disagree(cli, copy, bundle, photos):
+    spoil(copy, lambda row: [*row[:5], row[5] + 1])
+    copy.manifest["machine"]["processor"] = "Another"
+    assert cli("verify", bundle, copy.save(), "--images", photos).status == 0
+
+
+def test_a_model_that_another_release_of_the_runtime_cannot_load_says_how_to_rebuild(copy):
+    (copy.folder / "model.onnx").write_bytes(b"from the future")
+    copy.manifest["machine"]["runtime_version"] = "99"
+    with pytest.raises(truebox.Unavailable, match="Rebuild it here"):
+        truebox.load(copy.save("model.onnx"))

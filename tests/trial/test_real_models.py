@@ -1,0 +1,108 @@
+"""The gate on real detectors and photographs."""
+
+import json
+import shutil
+
+import onnx
+import pytest
+
+from tests.planting import faulty_detr
+from truebox.demo.broken import swap_red_and_blue
+from truebox.gate.verdict import Rules
+from truebox.runtimes import support_of
+from truebox.trial.lab import Lab
+from truebox.trial.reading import Overrides
+
+
+@pytest.fixture(scope="module")
+def images(data):
+    return sorted((data / "coco/images").iterdir())[::9]
+
+
+@pytest.fixture(scope="module")
+def lab(images):
+    with Lab(images, Rules()) as lab:
+        yield lab
+
+
+def trials(lab, model):
+    reference = lab.resolve(model, Overrides())
+    observed = lab.observe(reference)
+    return reference, lambda written: lab.trial(observed, lab.resolve(written, Overrides(), reference)).verdict
+
+
+@pytest.fixture(scope="module")
+def atto(lab, data):
+    return trials(lab, data / "models/deimv2_atto.onnx")
+
+
+@pytest.fixture(scope="module")
+def nano(lab, data):
+    return trials(lab, data / "models/yolox_nano.onnx")
+
+
+@pytest.mark.parametrize(
+    "name", ["deimv2_atto", "picodet_s_320", "yolov5n", "yolov8n_int8_640", "yolov8n_seg_int8", "yolox_nano"]
+)
+def test_each_model_runs_with_no_flags_and_is_right(cli, data, images, tmp_path, name):
+    for image in images[:6]:
+        shutil.copy(image, folder := tmp_path)
+    assert cli("run", data / f"models/{name}.onnx", folder, "-o", out := tmp_path / "found.jsonl").status == 0
+    found = [each for line in out.read_text().splitlines() for each in json.loads(line)["detections"]]
+    assert "person" in {each["class_name"] for each in found} and ("mask" in found[0]) == ("seg" in name)
+    scores = cli("eval", out, "--images", folder, "--annotations", data / "coco/instances.json", "--json").json
+    assert scores["box"]["map50"] > 20 and ("seg" not in name or scores["mask"]["map50"] > 20)
+
+
+@pytest.mark.parametrize(
+    ("fault", "rule"),
+    [
+        ("shuffled rows", None),
+        ("zero scores", "agreement"),
+        ("NaN", "soundness"),
+        ("labels shifted", "agreement"),
+        ("boxes too large", "fit"),
+        ("one class half lost", "groups"),
+    ],
+)
+def test_planted_faults(atto, tmp_path, fault, rule):
+    reference, trial = atto
+    verdict = trial(faulty_detr(tmp_path / "copy.onnx", fault, reference.subject.path, rows=300))
+    assert rule in verdict.broken if rule else verdict.passed
+
+
+def test_swapped_red_and_blue_fail(nano, tmp_path):
+    reference, trial = nano
+    swap_red_and_blue(reference.subject.path, tmp_path / "copy.onnx")
+    assert "agreement" in trial(tmp_path / "copy.onnx").broken
+
+
+def test_bf16_passes(nano):
+    if "bf16" not in support_of("openvino").precisions:
+        pytest.skip("this processor has no bf16")
+    reference, trial = nano
+    verdict = trial(f"{reference.label}@openvino:bf16")
+    assert verdict.passed and verdict.candidate.precision == "bf16"
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("suffix", [".onnx", ".xml"])
+def test_nncf_s_default_int8_of_yolox_fails(lab, nano, tmp_path, suffix):
+    nncf, ov = pytest.importorskip("nncf"), pytest.importorskip("openvino")
+    (reference, trial), path = nano, tmp_path / f"int8{suffix}"
+    with reference.subject.open() as pipeline:
+        samples = nncf.Dataset([dict(pipeline.inputs_for(item)) for item in lab.sample.pick(lab.sample.tuning[:2])])
+    if suffix == ".xml":
+        ov.save_model(nncf.quantize(ov.Core().read_model(reference.subject.path), samples), path)
+    else:
+        model = onnx.version_converter.convert_version(onnx.load(reference.subject.path), 13)
+        onnx.save(nncf.quantize(model, samples), path)
+    verdict = trial(path)
+    assert "agreement" in verdict.broken and verdict.candidate.precision == "int8"
+
+
+def test_awkward_images_all_run_and_come_out_upright(cli, bundle, data):
+    done = cli("run", bundle, data / "awkward-images")
+    records = [json.loads(line) for line in done.out.splitlines()]
+    assert done.status == 0 and len(records) == 18
+    assert {(r["width"], r["height"]) for r in records if "exif" in r["source"]} == {(1800, 1200)}
