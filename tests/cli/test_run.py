@@ -162,10 +162,10 @@ def has_lines(path, count):
 
 @posix
 def test_after_ctrl_c_and_kill_resume_gives_each_source_once_and_no_worker_is_left(cli, start, bundle, many, tmp_path):
-    out, kept = tmp_path / "out.jsonl", []
+    out, kept = tmp_path / "out.jsonl", [0]
     for stop, lines in [(signal.SIGKILL, 10), (signal.SIGINT, 60), (signal.SIGKILL, 150)]:
         process = start(bundle, *many, "-o", out, "--resume")
-        wait_until(has_lines, out, lines)
+        wait_until(has_lines, out, max(lines, kept[-1] + 1))
         (worker,) = psutil.Process(process.pid).children()
         if stop == signal.SIGINT:
             os.killpg(process.pid, stop)

@@ -45,9 +45,10 @@ def nano(lab, data):
     "name", ["deimv2_atto", "picodet_s_320", "yolov5n", "yolov8n_int8_640", "yolov8n_seg_int8", "yolox_nano"]
 )
 def test_each_model_runs_with_no_flags_and_is_right(cli, data, images, tmp_path, name):
+    folder, out = tmp_path, tmp_path / "found.jsonl"
     for image in images[:6]:
-        shutil.copy(image, folder := tmp_path)
-    assert cli("run", data / f"models/{name}.onnx", folder, "-o", out := tmp_path / "found.jsonl").status == 0
+        shutil.copy(image, folder)
+    assert cli("run", data / f"models/{name}.onnx", folder, "-o", out).status == 0
     found = [each for line in out.read_text().splitlines() for each in json.loads(line)["detections"]]
     assert "person" in {each["class_name"] for each in found} and ("mask" in found[0]) == ("seg" in name)
     scores = cli("eval", out, "--images", folder, "--annotations", data / "coco/instances.json", "--json").json

@@ -66,9 +66,10 @@ def steps(recipe: Recipe) -> Iterator[str]:
 def shortcuts(plan: Plan) -> Iterator[str]:
     """What truebox's own pipeline does besides. The verdict was earned with these."""
     if plan.shape_gears:
+        gears = ", ".join(f"{height}x{width}" for height, width in plan.shape_gears)
         yield (
             f"Padding is left out, in whole cells of the coarsest stride and keeping {plan.gear_margin} pixels, on the "
-            f"smallest of these canvases that fits (height x width): {', '.join(f'{h}x{w}' for h, w in plan.shape_gears)}."
+            f"smallest of these canvases that fits (height x width): {gears}."
         )
     if plan.decoding_scales:
         scales = " or ".join(f"1/{scale}" for scale in plan.decoding_scales)
