@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from truebox.diagnosis.experiments import EXACT
 from truebox.diagnosis.result import Cause
 from truebox.diagnosis.search import Lead, Search
 from truebox.diagnosis.signs import signs
@@ -20,6 +21,8 @@ def causes_of(search: Search) -> tuple[Cause, ...]:
     closest, leads = search.closest, []
     if closest.reading.loss <= _WORTH_A_MENTION * search.start.reading.loss:
         leads = [_cause(search, closest, change) for change in closest.changes]
+    if leads and closest.reading.loss <= EXACT and not search.bench:
+        return _merged(leads)
     kinds = {cause.kind for cause in leads}
     others = {cause.kind: cause for cause in reversed(list(signs(search))) if cause.kind not in kinds}
     return (*_merged(leads), *reversed(others.values()))

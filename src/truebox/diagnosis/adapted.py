@@ -29,7 +29,8 @@ from truebox.repair.change import Change, changed_recipe
 from truebox.runtimes.base import Engine
 from truebox.tensors import Infer, Tensors, TensorSpec
 
-_BEFORE = ("correct-pixels", "correct-layout", "swap-sides")
+_ON_PIXELS = ("correct-pixels", "correct-layout")
+_BEFORE = (*_ON_PIXELS, "swap-sides")
 _INNER = "/inner"
 _REMEMBERED = 16
 
@@ -72,6 +73,11 @@ def screen(
                 yield None
 
     return list(results())
+
+
+def changes_pixels(change: Change) -> bool:
+    fields = set(change.recipe.get("preprocessing", ())) - {"side_inputs"}
+    return bool(fields) or any(step.name in _ON_PIXELS for step in change.steps)
 
 
 def _pipeline(running: Running) -> Pipeline:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from truebox.diagnosis.account import causes_of, ruled_out
-from truebox.diagnosis.experiments import Experiments, Party
+from truebox.diagnosis.experiments import Experiments, Party, is_quiet
 from truebox.diagnosis.fixing import check_output, write_repair
 from truebox.diagnosis.pairing import require_one_model, require_same_images, wrong_slots
 from truebox.diagnosis.result import Diagnosis
@@ -73,7 +73,7 @@ def diagnose_pair(
     if not sides[1].runs and (slots := wrong_slots(trial, lab.rules)):
         return Diagnosis(trial, (slots,), fix_note=no_model if output else None)
 
-    experiments = Experiments(_setup(lab, reference, trial, batches), *sides, trial)
+    experiments = Experiments(_setup(lab, reference, trial, batches, sides[1].runs), *sides, trial)
     search = Search(experiments, any(map(_scales_its_input, sides[:1] if sides[0].runs else sides[1:])))
     search.run(wants_repair=output is not None)
     if not (search.passing or all(side.runs for side in sides)) and search.closest.reading.loss > 0.7:
@@ -105,8 +105,11 @@ def _party(lab: Lab, side: Resolved) -> Party:
     return Party(subject, subject.plan.recipe)
 
 
-def _setup(lab: Lab, reference: Resolved, trial: Trial, batches: Sequence[int]) -> Setup:
-    """Searches on the tuning images that differ most, and on others only if the fault hardly shows in those."""
+def _setup(lab: Lab, reference: Resolved, trial: Trial, batches: Sequence[int], runs: bool) -> Setup:
+    """Searches on the tuning images that differ most, and on others only if the fault hardly shows in those.
+
+    Saved results get no repair, so no images are kept back from them.
+    """
     whole = (
         trial.reference if trial.indices == lab.everything else lab.observe(reference, doing="Running the reference")
     )
@@ -115,9 +118,13 @@ def _setup(lab: Lab, reference: Resolved, trial: Trial, batches: Sequence[int]) 
     if trial.indices:
         lost = dict(zip(trial.indices, shares(trial.reference, trial.candidate, lab.rules.conf)[:, 0], strict=True))
         failing = [index for index, result in zip(trial.indices, trial.candidate.results, strict=True) if result.error]
+    if not runs and is_quiet(trial, lab.rules):
+        lost = {
+            i: float(r.detections.scores.sum()) for i, r in zip(trial.indices, trial.candidate.results, strict=True)
+        }
     usable = [index for index in sorted(lost, key=lambda index: -lost[index]) if not whole.results[index].error]
     usable = usable or list(lost)
-    tuning = [index for index in usable if index in lab.sample.tuning]
+    tuning = [index for index in usable if index in lab.sample.tuning or not runs]
     indices = tuning[:_FEW]
     if len(indices) < 2 or sum(lost[index] for index in tuning) < 0.1 * np.sum(list(lost.values())):
         indices = list(dict.fromkeys((*usable[: 2 if tuning else _FEW], *tuning)))[:_FEW]

@@ -12,10 +12,10 @@ from truebox.detections import Detections, Result
 from truebox.diagnosis.adapted import Adapted, screen
 from truebox.errors import TrueboxError
 from truebox.gate.rules import judge
-from truebox.gate.verdict import Observed, Verdict
+from truebox.gate.verdict import Observed, Rules, Verdict
 from truebox.pipeline.models import Planned
 from truebox.pipeline.saved import Saved
-from truebox.pipeline.subject import Subject
+from truebox.pipeline.subject import LOW_CONF, Subject
 from truebox.placement import place
 from truebox.recipe import Preprocessing, Recipe
 from truebox.repair.bench import Reading, Setup
@@ -47,6 +47,7 @@ class Experiments:
 
     def __init__(self, setup: Setup, reference: Party, candidate: Party, trial: Trial) -> None:
         self.setup, self.reference, self.candidate, self.trial = setup, reference, candidate, trial
+        self._conf = LOW_CONF if is_quiet(trial, setup.lab.rules) and not candidate.runs else setup.lab.rules.conf
         self.silencing: list[Change] = []
         self._runs: dict[tuple[bool, str], Observed] = {}
 
@@ -65,7 +66,7 @@ class Experiments:
             return Reading(2.0, symptom="refused", message=error.message)
         rules = self.setup.lab.rules
         sound = any(not result.error for result in sides[0].results)
-        return Reading(distance(*sides, rules.conf), (judge(*sides, rules).agreement or 0) if sound else 0)
+        return Reading(distance(*sides, self._conf), (judge(*sides, rules).agreement or 0) if sound else 0)
 
     def rank(self, changes: Changes, guesses: Sequence[Change]) -> list[tuple[float, Change]]:
         """The guesses, all for one side, that do best when added to `changes`, with their distances."""
@@ -123,7 +124,7 @@ class Experiments:
         return self._runs[key]
 
     def _distance(self, changes: Changes, ours: Observed, theirs: Observed) -> float:
-        return distance(*self._retouched(changes, ours, theirs), self.setup.lab.rules.conf)
+        return distance(*self._retouched(changes, ours, theirs), self._conf)
 
     def _silent(self, side: Observed) -> bool:
         return not any(r.error or (r.detections.scores >= self.setup.lab.rules.conf).any() for r in side.results)
@@ -138,6 +139,12 @@ class Experiments:
             else:
                 theirs = _retouch(theirs, change, pre)
         return ours, theirs
+
+
+def is_quiet(trial: Trial, rules: Rules) -> bool:
+    """Whether the candidate detects next to nothing, so that only its weak detections can tell faults apart."""
+    confident = sum(int((result.detections.scores >= rules.conf).sum()) for result in trial.candidate.results)
+    return 5 * confident < trial.verdict.detections
 
 
 def _run_by(changes: Changes, on_reference: bool) -> Changes:

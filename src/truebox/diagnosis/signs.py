@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from truebox.diagnosis.clues import Clues
+from truebox.diagnosis.experiments import is_quiet
 from truebox.diagnosis.result import Cause
 from truebox.diagnosis.search import Search
 from truebox.gate.rules import judge
@@ -64,7 +65,7 @@ def _in_the_results(search: Search) -> Iterator[Cause]:
     if trial.candidate.has_scores and len(found) >= _MANY and steps <= _FEW_STEPS:
         evidence = f"The candidate's {len(found)} scores take only {steps} values."
         yield Cause("int8-collapse", False, evidence, (), "Keep decoding and the last Concat in float.")
-    if len(confident) * 10 < trial.verdict.detections and not (search.bench and search.bench.layers):
+    if is_quiet(trial, rules) and not (search.bench and search.bench.layers):
         for fault in experiments.silencing:
             evidence = f"The candidate detects next to nothing, and so does the reference if: {fault.finding}"
             yield Cause(fault.kind, False, evidence, (), fault.repair)

@@ -32,7 +32,7 @@ def shares(reference: Observed, candidate: Observed, conf: float) -> Array:
 
 
 def _cut(side: Observed) -> float:
-    return _UNKNOWN_CUT if not side.has_scores else 0.0 if side.cut is None else side.cut + SCORE_TOLERANCE / 2
+    return _UNKNOWN_CUT if not side.has_scores else 0.0 if side.cut is None else side.cut * 1.1
 
 
 def _image(ours: Result, theirs: Result, floors: list[float], by_score: bool) -> tuple[float, float]:

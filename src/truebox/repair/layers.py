@@ -28,13 +28,14 @@ _GLANCE = 128
 class Layers:
     """`errors` has each node's relative error, in graph order, and `guilty` the nodes at which it jumps.
 
-    `inside` says that learned layers lie both before and after the first of them. `hiding` are nodes whose fault goes
-    away when their output is looked at. `sketches` are of the candidate's tensors, and `right_outputs` lists, for each
-    of the reference's outputs, the candidate's tensors that equal it.
+    `fed_right` says that a learned layer lies before the first of them, and `inside` that one lies after it too.
+    `hiding` are nodes whose fault goes away when their output is looked at. `sketches` are of the candidate's tensors,
+    and `right_outputs` lists, for each of the reference's outputs, the candidate's tensors that equal it.
     """
 
     errors: tuple[tuple[str, float], ...]
     guilty: tuple[str, ...]
+    fed_right: bool
     inside: bool
     hiding: tuple[str, ...]
     sketches: Mapping[str, Sketch]
@@ -60,15 +61,22 @@ def compare_layers(reference: Planned, candidate: Planned, item: Item) -> Layers
     by_shape = defaultdict(list)
     for sketch in expected.values():
         by_shape[sketch.shape].append(sketch)
-    own = {name: _nearest(sketch, by_shape[sketch.shape]) for name, sketch in sketches.items()}
+    # Indices into reordered rows differ harmlessly, even sorted.
+    own = {
+        name: _nearest(sketch, by_shape[sketch.shape])
+        for name, sketch in sketches.items()
+        if sketch.is_float or sketch.ranked is None or name in plain
+    }
     errors = _excused(model, own, sketches, noise)
     guilty = _jumps(model, errors, noise)
+    before, after = learned_around(guilty[0]) if guilty else (False, False)
     return Layers(
         errors=tuple(
             (node.name or "", errors[name]) for node in model.graph if (name := node.outputs[0].name) in errors
         ),
         guilty=tuple(node.name or "" for node in guilty),
-        inside=bool(guilty) and all(learned_around(guilty[0])),
+        fed_right=before,
+        inside=before and after,
         hiding=tuple(node.name or "" for node in model.graph if node.outputs[0].name in hiding),
         sketches=sketches,
         right_outputs=tuple(

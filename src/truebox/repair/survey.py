@@ -16,8 +16,8 @@ from truebox.plan import Plan
 from truebox.runtimes import runtime
 from truebox.tensors import Array, Tensors
 
-_AT_ONCE = 40
-"""Exposing every tensor would exhaust memory, and would stop the runtime from fusing anything."""
+_FEWEST, _MOST, _BYTES = 16, 128, 2**28
+"""Tensors exposed at once. All of them would exhaust memory, and would stop the runtime from fusing anything."""
 _SAMPLE = 4096
 _LIMIT = 1e30
 
@@ -83,7 +83,8 @@ def survey(
     outputs = [value.name or "" for value in model.graph.outputs]
     sketches = {name: Sketch.of(array, False) for name, array in inputs.items()}
     hiding: list[str] = []
-    waiting = [[], *_groups([v.name or "" for v in data_tensors(model) if not v.is_graph_output()])]
+    unseen = [value.name or "" for value in data_tensors(model) if not value.is_graph_output()]
+    waiting: list[list[str]] = [[]]
     while waiting:
         group = waiting.pop(0)
         (arrays,) = _run(model, plan, group, [inputs])
@@ -96,23 +97,32 @@ def survey(
             hiding += group
         else:
             waiting += [group[: len(group) // 2], group[len(group) // 2 :]]
+        if unseen and not waiting:
+            count = _affordable(arrays) if group else _FEWEST
+            waiting, unseen = [unseen[:count]], unseen[count:]
     return sketches, hiding
 
 
 def peaks(model: ir.Model, plan: Plan, feeds: Sequence[Tensors]) -> dict[str, float]:
     """The largest finite magnitude that each float tensor reaches."""
     found: dict[str, float] = {}
-    for group in _groups([value.name or "" for value in data_tensors(model)]):
+    unseen, count = [value.name or "" for value in data_tensors(model)], _FEWEST
+    while unseen:
+        group, unseen = unseen[:count], unseen[count:]
         for arrays in _run(model, plan, group, feeds):
+            count = _affordable(arrays)
             for name in group:
                 if arrays[name].dtype.kind == "f":
                     sizes = np.abs(arrays[name])
-                    found[name] = float(sizes.max(initial=found.get(name, 0.0), where=np.isfinite(sizes)))
+                    if not np.isfinite(peak := sizes.max(initial=0)):
+                        peak = sizes[np.isfinite(sizes)].max(initial=0)
+                    found[name] = max(float(peak), found.get(name, 0.0))
     return found
 
 
-def _groups(names: list[str]) -> list[list[str]]:
-    return [names[start : start + _AT_ONCE] for start in range(0, len(names), _AT_ONCE)]
+def _affordable(last: Tensors) -> int:
+    """How many tensors to expose next, if none is larger than the largest of the last."""
+    return min(_MOST, max(_FEWEST, _BYTES // max(1, *(array.nbytes for array in last.values()))))
 
 
 def _run(model: ir.Model, plan: Plan, exposed: Sequence[str], feeds: Sequence[Tensors]) -> Iterator[Tensors]:

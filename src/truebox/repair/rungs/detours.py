@@ -30,7 +30,7 @@ _Detour = Mapping[ir.Value, ir.Value]
 
 def bypasses(bench: Bench) -> Iterator[Change]:
     if bench.reading.symptom == "refused":
-        yield from _around_unknown_operators(bench)
+        yield from _around_refused_nodes(bench)
     layers = bench.layers
     if layers is None or bench.trusted is None or bench.trusted.path == bench.subject.path:
         return
@@ -55,7 +55,7 @@ def bypasses(bench: Bench) -> Iterator[Change]:
         )
 
 
-def _around_unknown_operators(bench: Bench) -> Iterator[Change]:
+def _around_refused_nodes(bench: Bench) -> Iterator[Change]:
     nodes = [node for node in unknown_nodes(bench.model) if node.inputs and node.inputs[0] is not None]
     if nodes:
         yield Change(
@@ -65,6 +65,17 @@ def _around_unknown_operators(bench: Bench) -> Iterator[Change]:
             steps=step("bypass", tensors={node.outputs[0].name: edit.operands(node)[0].name for node in nodes}),
             nodes=tuple(node.name or "" for node in nodes),
         )
+    elif bench.subject.plan.runtime == "onnxruntime":
+        for node in edit.nodes_named(bench.model, named_in(bench.reading.message, bench.model)):
+            if not edit.operands(node):
+                continue
+            yield Change(
+                "export-failure",
+                f"The graph is not valid at {edit.label(node)}, which the model does not need. {bench.reading.message}",
+                "Remove that node.",
+                steps=step("bypass", tensors={node.outputs[0].name: edit.operands(node)[0].name}),
+                nodes=(node.name or "",),
+            )
 
 
 def _tails(bench: Bench, layers: Layers) -> Iterator[_Detour]:
@@ -171,8 +182,11 @@ def _kind(bench: Bench, layers: Layers, detour: _Detour, nodes: list[ir.Node]) -
             if operators & telling:
                 return kind, problem, False
         return "value-range", "change its values", False
-    if operators & {"Round", "Floor"}:
-        if "Clip" in operators or spoilt.peak > 1:
+    if rounding := next((node for node in nodes if edit.is_op(node, "Round", "Floor")), None):
+        sources = flow.upstream(edit.operands(rounding)) & flow.downstream([early])
+        of_scores = min(layers.sketches[v.name or ""].peak for v in sources if v.name in layers.sketches) <= 1
+        ranked = any(edit.is_op(node, "TopK") for node in late.consumers())
+        if "Clip" in operators or not spoilt.peak or not (of_scores or ranked):
             return "int8-collapse", "round it to a few steps", False
         return "topk-ties", "round the scores, so that many are tied", False
     if after:

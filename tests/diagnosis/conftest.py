@@ -1,0 +1,45 @@
+from importlib.resources import files
+from pathlib import Path
+
+import pytest
+
+from benchmarks.diagnosis.graphs import Graph
+from truebox.demo.scenes import write_scenes
+from truebox.gate.verdict import Rules
+from truebox.trial.lab import Lab
+from truebox.trial.reading import Overrides
+
+
+@pytest.fixture(scope="session")
+def model():
+    return Path(str(files("truebox") / "demo" / "detector.onnx"))
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    write_scenes(folder := tmp_path_factory.mktemp("scenes"), 30)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def lab(scenes):
+    with Lab(scenes, Rules()) as lab:
+        yield lab
+
+
+@pytest.fixture(scope="module")
+def reference(lab, model):
+    return lab.resolve(model, Overrides())
+
+
+@pytest.fixture
+def planted(model, reference, tmp_path):
+    """Makes a file with these faults in it."""
+
+    def plant(*faults):
+        graph = Graph(model, reference.recipe)
+        for fault in faults:
+            fault(graph)
+        return graph.save(tmp_path / "planted.onnx")
+
+    return plant

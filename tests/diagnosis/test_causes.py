@@ -1,0 +1,136 @@
+"""Faults are planted by the benchmark's own code, which shares nothing with the repairs."""
+
+from dataclasses import replace
+from functools import partial
+
+import pytest
+
+from benchmarks.diagnosis import graphs
+from benchmarks.diagnosis.cases import CASES, Case, diagnose_case
+from benchmarks.diagnosis.script import CUT, save_results
+from truebox.diagnosis.diagnose import diagnose_pair
+from truebox.trial.reading import Overrides
+from truebox.trial.verify import try_pair
+
+
+def confirmed(diagnosis):
+    return {cause.kind for cause in diagnosis.causes if cause.confirmed}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "swap in the first weights",
+        "Mul by 1/255 again",
+        "size input as int32",
+        "second Sigmoid",
+        "Cast pair",
+        "large values, simulated",
+        "baked Reshape",
+        "slot 0 expanded",
+        "Gather from no boxes",
+        "invented domain",
+        "opset too low",
+        "optimiser perturbs a Conv",
+        "swap and class shift",
+        "range and Q/DQ",
+    ],
+)
+def test_a_fault_is_named_and_its_repair_verifies(lab, reference, tmp_path, name):
+    case = CASES[name]
+    diagnosis, _ = diagnose_case(lab, reference, case, tmp_path)
+    assert diagnosis.verdict == "fail"
+    assert confirmed(diagnosis) == set(case.kinds)
+    assert diagnosis.status == 0
+    written = diagnosis.fixed
+    if written.is_file():
+        written = f"{written.rename(written.with_suffix('.onnx'))}{case.runtime}"
+    assert try_pair(lab, reference, lab.resolve(written, Overrides(), like=reference), case.batches).verdict
+
+
+@pytest.mark.parametrize("depth", [0, 0.8])
+def test_a_damaged_conv_is_named_and_not_repaired(lab, reference, tmp_path, depth):
+    case = Case(("wrong-weights",), (partial(graphs.damage, depth=depth), graphs.rename))
+    diagnosis, nodes = diagnose_case(lab, reference, case, tmp_path)
+    assert [(cause.kind, cause.confirmed, cause.nodes) for cause in diagnosis.causes] == [
+        ("wrong-weights", True, tuple(nodes))
+    ]
+    assert next(name for name, error in diagnosis.layer_errors if error > 0.01) == nodes[0]
+    assert (diagnosis.fixed, diagnosis.status) == (None, 1)
+    assert not (tmp_path / "fixed").exists()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "saved: range",
+        "saved: nearest neighbour",
+        "saved: COCO's 91 ids",
+        "saved: swap and geometry",
+        "saved: swap and xywh",
+    ],
+)
+def test_a_bug_is_found_from_results_alone(lab, reference, tmp_path, name):
+    diagnosis, _ = diagnose_case(lab, reference, CASES[name], tmp_path)
+    assert confirmed(diagnosis) == set(CASES[name].kinds)
+    assert diagnosis.fixed is None
+    assert "code" in diagnosis.fix_note
+
+
+def test_empty_results_confirm_nothing(lab, reference, tmp_path):
+    diagnosis, _ = diagnose_case(lab, reference, CASES["saved: divided twice"], tmp_path)
+    assert diagnosis.causes[0].kind == "double-normalisation"
+    assert not confirmed(diagnosis)
+    assert any(sentence.startswith("channel-order") for sentence in diagnosis.ruled_out)
+
+
+def saved(lab, reference, path, *bugs):
+    save_results(reference.subject.path, reference.recipe, [item.content for item in lab.sample.items], bugs, path)
+    return lab.resolve(path, Overrides(results_conf=CUT), like=reference)
+
+
+def test_results_with_only_the_first_slot_filled(lab, reference, tmp_path):
+    diagnosis = diagnose_pair(lab, reference, saved(lab, reference, tmp_path / "r.jsonl", "first slot only"))
+    assert [cause.kind for cause in diagnosis.causes] == ["batch-wrong"]
+
+
+def test_saved_results_can_be_the_reference(lab, reference, planted, tmp_path):
+    candidate = lab.resolve(planted(graphs.swap), Overrides(), like=reference)
+    diagnosis = diagnose_pair(lab, saved(lab, reference, tmp_path / "r.jsonl"), candidate)
+    assert confirmed(diagnosis) == {"channel-order"}
+
+
+def test_a_wrong_recipe_is_corrected_in_a_bundle(lab, reference, tmp_path):
+    recipe = reference.recipe.fed(filter="nearest")
+    candidate = replace(reference, subject=reference.subject.but(recipe=recipe), recipe=recipe)
+    diagnosis = diagnose_pair(lab, reference, candidate, output=tmp_path / "fixed.onnx")
+    assert confirmed(diagnosis) == {"resize-filter"}
+    assert lab.resolve(diagnosis.fixed, Overrides(), like=reference).recipe.preprocessing.filter == "pillow-bilinear"
+
+
+@pytest.mark.parametrize("name", ["renamed", "rows reversed", "saved: no bug"])
+def test_a_harmless_difference_has_no_causes(lab, reference, tmp_path, name):
+    diagnosis, _ = diagnose_case(lab, reference, CASES[name], tmp_path)
+    assert (diagnosis.verdict, diagnosis.causes, diagnosis.fixed) == ("pass", (), None)
+
+
+def test_a_changed_attribute_is_located_but_its_kind_is_not_confirmed(lab, reference, tmp_path):
+    def other_axis(g):
+        softmax = next(node for node in g.graph.node if node.op_type == "Softmax")
+        softmax.attribute[0].i = 0
+        g.planted.append(softmax.name)
+
+    diagnosis, nodes = diagnose_case(lab, reference, Case((), (other_axis,)), tmp_path)
+    assert diagnosis.causes[0].nodes[0] == nodes[0]
+    assert "axis 0" in diagnosis.causes[0].evidence
+    assert not confirmed(diagnosis)
+
+
+def test_shifted_masks(data, tmp_path):
+    from truebox.gate.verdict import Rules
+    from truebox.trial.lab import Lab
+
+    with Lab(data / "coco" / "images", Rules(), 24) as lab:
+        reference = lab.resolve(data / "models" / "yolov8n_seg_int8.onnx", Overrides())
+        diagnosis, _ = diagnose_case(lab, reference, CASES["prototypes shifted"], tmp_path, fix=False)
+    assert confirmed(diagnosis) == {"mask-misaligned"}

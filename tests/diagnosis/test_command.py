@@ -1,0 +1,71 @@
+import json
+
+import numpy as np
+import pytest
+
+import truebox
+from benchmarks.diagnosis import graphs
+from benchmarks.diagnosis.script import save_results
+from truebox.cli import invoke
+from truebox.demo.scenes import write_scenes
+from truebox.diagnosis.diagnose import diagnose_pair
+from truebox.trial.reading import Overrides
+
+
+def test_json_fix_and_report(model, scenes, planted, tmp_path, capsys, warm):
+    fixed, report = tmp_path / "fixed.onnx", tmp_path / "report.html"
+    arguments = [model, planted(graphs.swap), "--images", scenes, "--fix", "-o", fixed, "--report", report, "--json"]
+    assert invoke(["diagnose", *map(str, arguments)]) == 0
+    answer = json.loads(capsys.readouterr().out)
+    assert (answer["verdict"], answer["fixed"]) == ("fail", str(fixed))
+    assert set(answer["causes"][0]) == {"kind", "confirmed", "evidence", "nodes", "repair"}
+    assert "Red and blue are swapped" in report.read_text()
+    assert fixed.read_bytes() != model.read_bytes()
+    assert truebox.verify(model, fixed, scenes)
+
+
+def test_nothing_is_written_without_enough_unseen_images(model, planted, tmp_path, capsys, warm):
+    write_scenes(tmp_path / "few", 15)
+    arguments = [model, planted(graphs.swap), "--images", tmp_path / "few", "--fix", "-o", tmp_path / "fixed.onnx"]
+    assert invoke(["diagnose", *map(str, arguments)]) == 1
+    assert not (tmp_path / "fixed.onnx").exists()
+    assert "Cause: channel-order" in (printed := capsys.readouterr().out)
+    assert "search did not use" in printed
+
+
+@pytest.mark.parametrize(
+    "fix, output, message",
+    [(True, None, "go together"), (False, "x.onnx", "go together"), (True, "same", "left alone")],
+)
+def test_a_bad_output_is_refused_before_any_work(model, tmp_path, fix, output, message):
+    candidate = tmp_path / "same"
+    candidate.write_bytes(b"kept")
+    with pytest.raises(truebox.BadInput, match=message):
+        truebox.diagnose(model, candidate, "nowhere", fix=fix, output=output and tmp_path / output)
+    assert candidate.read_bytes() == b"kept"
+
+
+@pytest.mark.parametrize("shift, message", [(1, "belongs to the image"), (7, "other images")])
+def test_results_for_other_images_are_refused(lab, reference, tmp_path, shift, message):
+    images = [item.content for item in lab.sample.items]
+    path = save_results(reference.subject.path, reference.recipe, images, (), tmp_path / "results.jsonl")
+    found = [json.loads(line)["detections"] for line in path.read_text().splitlines()]
+    moved = zip(images, found[shift:] + found[:shift], strict=True)
+    path.write_text("".join(json.dumps({"source": str(image), "detections": rows}) + "\n" for image, rows in moved))
+    with pytest.raises(truebox.BadInput, match=message):
+        diagnose_pair(lab, reference, lab.resolve(path, Overrides(results_conf=0.1), like=reference))
+
+
+def test_another_network_is_refused(lab, reference, tmp_path):
+    from onnx import helper, load, numpy_helper, save
+
+    graph = load(reference.subject.path).graph
+    constants = {"labels": np.zeros((1, 30), np.int64), "boxes": np.ones((1, 30, 4), np.float32)}
+    constants["scores"] = np.zeros((1, 30), np.float32)
+    nodes = [helper.make_node("Constant", [], [k], value=numpy_helper.from_array(v)) for k, v in constants.items()]
+    nodes.append(helper.make_node("Conv", ["images", "w"], ["features"]))
+    weights = [numpy_helper.from_array(np.ones((97, 3, 1, 1), np.float32), "w")]
+    other = helper.make_graph(nodes, "other", graph.input, graph.output, weights)
+    save(helper.make_model(other, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), tmp_path / "other.onnx")
+    with pytest.raises(truebox.BadInput, match="different models"):
+        diagnose_pair(lab, reference, lab.resolve(tmp_path / "other.onnx", Overrides(), like=reference))
