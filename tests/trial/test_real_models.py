@@ -8,10 +8,12 @@ import pytest
 
 from tests.planting import faulty_detr
 from truebox.demo.broken import swap_red_and_blue
+from truebox.errors import BadInput
 from truebox.gate.verdict import Rules
 from truebox.runtimes import support_of
 from truebox.trial.lab import Lab
 from truebox.trial.reading import Overrides
+from truebox.trial.verify import resolve_pair
 
 
 @pytest.fixture(scope="module")
@@ -107,3 +109,9 @@ def test_awkward_images_all_run_and_come_out_upright(cli, bundle, data):
     records = [json.loads(line) for line in done.out.splitlines()]
     assert done.status == 0 and len(records) == 18
     assert {(r["width"], r["height"]) for r in records if "exif" in r["source"]} == {(1800, 1200)}
+
+
+def test_a_segmenter_and_a_detector_are_not_compared(lab, data):
+    models = (data / "models" / name for name in ("yolov8n_seg_int8.onnx", "yolov8n_int8_640.onnx"))
+    with pytest.raises(BadInput, match="different tasks"):
+        resolve_pair(lab, *models, Overrides())

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from truebox.media.sample import take_sample
-from truebox.media.sources import expand
+from truebox.media.sources import Item, expand
 
 
 def test_the_split_is_by_content_and_a_copy_counts_once(photos, tmp_path):
@@ -36,3 +36,10 @@ def test_a_video_is_split_into_contiguous_blocks(tmp_path, limit):
     assert len(sample.items) == (limit or 300) and sample.items[-1].frame > 440
     runs = [len(list(run)) for _, run in itertools.groupby(range(len(sample.items)), sample.tuning.__contains__)]
     assert 0 < len(sample.tuning) < len(sample.judging) and min(runs) >= len(sample.items) // 6
+
+
+def test_copies_are_kept_on_request_and_still_share_a_side(tmp_path):
+    items = [Item(str(index), str(index), bytes([index % 6])) for index in range(12)]
+    sample = take_sample(items, tmp_path, copies=True)
+    assert len(sample.items) == 12 and sample.tuning
+    assert not {index % 6 for index in sample.tuning} & {index % 6 for index in sample.judging}

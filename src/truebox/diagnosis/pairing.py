@@ -26,11 +26,6 @@ _EVAL = "Diagnosis compares two forms of one model. To compare two models, use `
 
 def require_one_model(reference: Resolved, candidate: Resolved) -> None:
     """Conversion changes a network's nodes, names and types, and leaves the sizes of its weights."""
-    if not (reference.recipe and candidate.recipe):
-        return
-    if (reference.recipe.masks is None) != (candidate.recipe.masks is None):
-        segmenter, detector = (reference, candidate) if reference.recipe.masks else (candidate, reference)
-        raise BadInput(f"These do different tasks: {segmenter.label} gives masks and {detector.label} does not.", _EVAL)
     if isinstance(reference.subject, Planned) and isinstance(candidate.subject, Planned):
         ours, theirs = _weight_sizes(reference.subject.path), _weight_sizes(candidate.subject.path)
         if 2 * sum(size * count for size, count in (ours & theirs).items()) < min(_total(ours), _total(theirs)):

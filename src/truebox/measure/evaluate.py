@@ -67,7 +67,7 @@ class Evaluation:
 def evaluate(
     subject: str, images: str, annotations: Path, overrides: Overrides, baseline: str | None, max_drop: float
 ) -> Evaluation:
-    with Lab(images, Rules()) as lab:
+    with Lab(images, Rules(), copies=True) as lab:
         ours = lab.resolve(subject, overrides)
         theirs = lab.resolve(baseline, overrides) if baseline else None
         scores = _score(lab, ours, annotations)

@@ -48,8 +48,8 @@ class Sample:
         )
 
 
-def take_sample(items: Sequence[Item], scratch: Path, limit: int | None = None) -> Sample:
-    """Splits by content, so that a copy of an image, which counts once, cannot land on both sides.
+def take_sample(items: Sequence[Item], scratch: Path, limit: int | None = None, copies: bool = False) -> Sample:
+    """Splits by content: a copy of an image, which counts once without `copies`, cannot land on both sides.
 
     A video gives evenly spaced frames, kept in `scratch`. Neighbouring frames are near copies, so it is split into
     contiguous blocks.
@@ -57,8 +57,9 @@ def take_sample(items: Sequence[Item], scratch: Path, limit: int | None = None) 
     images = [item for item in items if not item.is_video]
     videos = [item for item in items if item.is_video]
     keyed: dict[bytes, tuple[bytes, Item]] = {}
-    for item in _spread(images, limit):
-        keyed.setdefault(digest := _digest(item), (digest, item))
+    for position, item in enumerate(_spread(images, limit)):
+        digest = _digest(item)
+        keyed.setdefault(str(position).encode() if copies else digest, (digest, item))
     for number, video in enumerate(videos):
         frames = list(_frames(video, scratch / str(number), max(_BLOCKS, (limit or _MOST_FRAMES) // len(videos))))
         for position, frame in enumerate(frames):

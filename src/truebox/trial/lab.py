@@ -39,9 +39,11 @@ class Trial:
 
 
 class Lab:
-    """`limit` caps how many of the images are used."""
+    """`limit` caps how many of the images are used. Identical files count once, unless `copies` are wanted."""
 
-    def __init__(self, images: Source | Iterable[Source], rules: Rules, limit: int | None = None) -> None:
+    def __init__(
+        self, images: Source | Iterable[Source], rules: Rules, limit: int | None = None, copies: bool = False
+    ) -> None:
         self.rules, self.started = rules, time.monotonic()
         self._offered = list(expand(images))  # type: ignore[arg-type]
         if not self._offered:
@@ -49,7 +51,7 @@ class Lab:
         with ExitStack() as stack:
             self.scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="truebox-")))
             self.worker = stack.enter_context(Worker())
-            arguments = (self._offered, self.scratch / "frames", limit)
+            arguments = (self._offered, self.scratch / "frames", limit, copies)
             videos = any(item.is_video for item in self._offered)
             self.sample = self.worker.call(take_sample, *arguments) if videos else take_sample(*arguments)
             self._resources = stack.pop_all()
