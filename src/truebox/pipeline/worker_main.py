@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import logging
 import os
 import pickle
@@ -58,6 +59,8 @@ def main() -> None:
     logging.getLogger("truebox").setLevel(logging.INFO)
     logging.getLogger().addHandler(logging.NullHandler())
     import cv2
+
+    importlib.import_module("truebox.pipeline.models")  # now, while the parent is still loading
 
     cv2.setNumThreads(1)  # the pipeline's own threads fill the cores
     threading.Thread(target=listen, daemon=True).start()

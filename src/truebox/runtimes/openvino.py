@@ -113,7 +113,7 @@ class _Engine(Engine):
                 requests[shapes] = self._compile(shapes).create_infer_request()
             request = requests[shapes]
             try:
-                outputs = request.infer(arrays, share_inputs=True, share_outputs=True).values()
+                outputs = request.infer(arrays, share_inputs=True, share_outputs=True).to_tuple()
             except RuntimeError as error:
                 raise Refused(f"OpenVINO failed: {_gist(error)}") from error
             return {spec.name: array for spec, array in zip(self.outputs, outputs, strict=True)}

@@ -2,47 +2,73 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from truebox.families.readers.rows import Picked, columns_of, corners, misfit, output
-from truebox.families.readers.scores import pick, sigmoid, softmax
+from truebox.families.readers.scores import hopeful, score, sigmoid, softmax
 from truebox.placement import Placement
 from truebox.recipe import Columns, Grid, Level
 from truebox.tensors import Array, Tensors
 
 
 def read_grid(grid: Grid, outputs: Tensors, slot: int, place: Placement, conf: float, coefficients: int) -> Picked:
-    """`coefficients` is how many mask coefficients each cell has."""
-    levels = [_read_level(grid, level, outputs, slot, place, conf, coefficients) for level in grid.levels]
+    """`coefficients` is how many mask coefficients each cell has.
+
+    The levels' hopeful cells are decoded together: with so few, the time goes on NumPy's calls and not in them.
+    """
+    levels = [_gather(grid, level, outputs, slot, place, conf, coefficients) for level in grid.levels]
     found = [level for level in levels if level is not None]
-    if len(found) < 2:
-        return found[0] if found else Picked.nothing()
-    return Picked(*(np.concatenate(parts) for parts in zip(*found, strict=True)))
+    if not found:
+        return Picked.nothing()
+    cells = {key: np.concatenate([level[key] for level in found], dtype=np.float32) for key in found[0]}
+    objectness = cells["objectness"][:, 0] if "objectness" in cells else None
+    rows, scores, class_ids = score(cells["classes"], objectness, grid.activation, conf)
+    boxes = _boxes(grid, cells["boxes"][rows], cells["priors"][rows])
+    return Picked(boxes, scores, class_ids, cells["coefficients"][rows] if coefficients else rows)
 
 
-def _read_level(
+def _gather(
     grid: Grid, level: Level, outputs: Tensors, slot: int, place: Placement, conf: float, coefficients: int
-) -> Picked | None:
+) -> dict[str, Array] | None:
+    """The columns of one level's hopeful cells."""
     height, width = -(-place.canvas_height // level.stride), -(-place.canvas_width // level.stride)
 
     def view(columns: Columns, count: int) -> Array:
         cells = _cells(output(outputs, columns.tensor)[slot], columns, len(level.anchors) or 1, height, width)
         return columns_of(cells, columns, count)
 
-    objectness = None if level.objectness is None else view(level.objectness, 1)[..., 0]
-    index, scores, class_ids = pick(view(level.class_scores, grid.classes), objectness, grid.activation, conf)
-    if not len(scores):
+    if (level.objectness is None) != (grid.levels[0].objectness is None):
+        raise misfit("some levels have an objectness and others do not")
+    if grid.box_coding == "anchors" and not level.anchors:
+        raise misfit(f"the level of stride {level.stride} has no anchors")
+    class_scores = view(level.class_scores, grid.classes)
+    objectness = None if level.objectness is None else view(level.objectness, 1)
+    index = hopeful(class_scores, None if objectness is None else objectness[..., 0], grid.activation, conf)
+    if not len(index[0]):
         return None
-    anchor, cell = index
-    xy = np.empty((len(cell), 2), np.float32)
-    xy[:, 1], xy[:, 0] = np.divmod(cell, width)
-    values = view(level.boxes, 4 * (grid.bins or 1))[index].astype(np.float32, copy=False)
-    origins = cell
+    views = {
+        "classes": class_scores,
+        "boxes": view(level.boxes, 4 * (grid.bins or 1)),
+        "priors": _priors(height, width, level.stride, level.anchors),
+    }
+    if objectness is not None:
+        views["objectness"] = objectness
     if coefficients:
         if level.mask_coefficients is None:
             raise misfit(f"the level of stride {level.stride} has no mask coefficients")
-        origins = view(level.mask_coefficients, coefficients)[index]
-    return Picked(_boxes(grid, level, values, xy, anchor), scores, class_ids, origins)
+        views["coefficients"] = view(level.mask_coefficients, coefficients)
+    return {key: columns[index] for key, columns in views.items()}
+
+
+@functools.lru_cache(64)
+def _priors(height: int, width: int, stride: int, anchors: tuple[tuple[float, float], ...]) -> Array:
+    """[anchors, cells, 5]: each cell's column and row, the stride, and the anchor's width and height."""
+    table = np.empty((len(anchors) or 1, height * width, 5), np.float32)
+    table[..., 1], table[..., 0] = np.divmod(np.arange(height * width), width)
+    table[..., 2], table[..., 3:] = stride, np.array(anchors or [(0, 0)])[:, None]
+    return table
 
 
 def _cells(tensor: Array, columns: Columns, anchors: int, height: int, width: int) -> Array:
@@ -59,7 +85,8 @@ def _cells(tensor: Array, columns: Columns, anchors: int, height: int, width: in
     raise misfit(f"{columns.tensor!r} is {list(tensor.shape)}, not a map of {height}x{width} cells")
 
 
-def _boxes(grid: Grid, level: Level, values: Array, xy: Array, anchor: Array) -> Array:
+def _boxes(grid: Grid, values: Array, priors: Array) -> Array:
+    xy, stride = priors[:, :2], priors[:, 2:3]
     if grid.box_coding == "distribution":
         bins = values.shape[1] // 4
         if bins > 1:
@@ -67,13 +94,10 @@ def _boxes(grid: Grid, level: Level, values: Array, xy: Array, anchor: Array) ->
                 raise misfit(f"there are {len(grid.bin_values)} `bin_values` for {bins} bins")
             distances = np.array(grid.bin_values or range(bins), np.float32)
             values = softmax(values.reshape(-1, bins)).dot(distances).reshape(-1, 4)
-        xy += 0.5
-        return np.concatenate([xy - values[:, :2], xy + values[:, 2:]], 1) * level.stride
+        xy = xy + 0.5
+        return np.concatenate([xy - values[:, :2], xy + values[:, 2:]], 1) * stride
     if grid.box_coding == "exp":
-        return corners(np.concatenate([values[:, :2] + xy, np.exp(values[:, 2:])], 1) * level.stride, "cxcywh")
-    if not level.anchors:
-        raise misfit(f"the level of stride {level.stride} has no anchors")
+        return corners(np.concatenate([values[:, :2] + xy, np.exp(values[:, 2:])], 1) * stride, "cxcywh")
     doubled = 2 * (sigmoid(values) if grid.activation == "sigmoid" else values)
-    centres = (doubled[:, :2] - 0.5 + xy) * level.stride
-    sizes = doubled[:, 2:] ** 2 * np.array(level.anchors, np.float32)[anchor]
-    return corners(np.concatenate([centres, sizes], 1), "cxcywh")
+    centres = (doubled[:, :2] - 0.5 + xy) * stride
+    return corners(np.concatenate([centres, doubled[:, 2:] ** 2 * priors[:, 3:]], 1), "cxcywh")

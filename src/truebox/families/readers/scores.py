@@ -39,20 +39,34 @@ def pick(
 ) -> tuple[Index, Array, Array]:
     """The rows that reach `conf`, as an index into the leading axes, with their scores and class ids.
 
-    `class_scores` is [..., classes] and `objectness` is [...]. With `top_k`, a row may come once for each class.
+    `class_scores` has one or two leading axes, which `objectness` shares.
+    With `top_k`, a row may come once for each class.
     """
-    logits = activation == "sigmoid"
-    floor = _logit_floor(conf) if logits else conf
+    index = hopeful(class_scores, objectness, activation, conf)
+    rows, scores, class_ids = score(
+        class_scores[index], None if objectness is None else objectness[index], activation, conf, top_k
+    )
+    return tuple(axis[rows] for axis in index), scores, class_ids
+
+
+def hopeful(class_scores: Array, objectness: Array | None, activation: str, conf: float) -> Index:
+    """The rows that could reach `conf`, and a few more."""
+    floor = _logit_floor(conf) if activation == "sigmoid" else conf
     if objectness is not None:
-        hopeful = np.flatnonzero(_not_below(objectness, floor))
+        flat = _not_below(objectness, floor).ravel().nonzero()[0]
     elif activation == "softmax":
-        hopeful = np.arange(math.prod(class_scores.shape[:-1]))
+        flat = np.arange(math.prod(class_scores.shape[:-1]))
     else:
-        hopeful = _hopeful_rows(class_scores, floor)
-    if not len(hopeful):
-        return (hopeful,) * (class_scores.ndim - 1), np.zeros(0, np.float32), hopeful
-    index = np.unravel_index(hopeful, class_scores.shape[:-1])
-    scores = class_scores[index].astype(np.float32, copy=False)
+        flat = _hopeful_rows(class_scores, floor)
+    return (flat,) if class_scores.ndim == 2 else np.divmod(flat, class_scores.shape[1])
+
+
+def score(
+    class_scores: Array, objectness: Array | None, activation: str, conf: float, top_k: int | None = None
+) -> tuple[Array, Array, Array]:
+    """Of a few rows, those that reach `conf`, with their scores and class ids."""
+    logits = activation == "sigmoid"
+    scores = class_scores.astype(np.float32, copy=False)
     if activation == "softmax":
         scores = softmax(scores)[:, :-1]
     if top_k is None:
@@ -61,7 +75,7 @@ def pick(
     if logits:
         scores = sigmoid(scores)
     if objectness is not None:
-        weights = objectness[index].astype(np.float32, copy=False)[:, None]
+        weights = objectness.astype(np.float32, copy=False)[:, None]
         scores = scores * (sigmoid(weights) if logits else weights)
     kept = reaching(scores, conf)
     flat = scores.ravel()
@@ -70,7 +84,7 @@ def pick(
     else:
         kept = kept[np.argsort(-flat[kept], kind="stable")[:top_k]]
         rows, class_ids = np.divmod(kept, scores.shape[1])
-    return tuple(axis[rows] for axis in index), flat[kept], class_ids
+    return rows, flat[kept], class_ids
 
 
 def _logit_floor(conf: float) -> float:
