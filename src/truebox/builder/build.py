@@ -79,7 +79,7 @@ def build_in(lab: Lab, written: str | os.PathLike[str], output: Path, wishes: Wi
         search = Search(lab, spare, reference, wishes, each)
         if plan:
             learns = any(step.name == "int8" for step in plan.rewrites)
-            search.attempt("the plan", Planned(path, plan, tuple(lab.sample.pick(lab.sample.tuning if learns else ()))))
+            search.attempt("the plan", Planned(path, plan, search.calibration if learns else ()))
         else:
             explore(search, model, supports)
     chosen = search.finish()

@@ -36,7 +36,7 @@ class Group:
 
 def try_int8(search: Search, name: str, floating: Planned) -> None:
     """`name` has a {} for the precision. The search stops once int8 could no longer win on speed."""
-    base = replace(floating, calibration=tuple(search.lab.sample.pick(search.lab.sample.tuning)))
+    base = replace(floating, calibration=search.calibration)
     rival = search.best
     whole = search.attempt(name.format("int8"), quantised(base), _CALIBRATING)
     if whole is None or not _promising(search, whole, rival):
@@ -82,7 +82,7 @@ def _promising(search: Search, attempt: Attempt, rival: Attempt | None) -> bool:
 def _ranked(search: Search, base: Planned) -> list[Group]:
     lab = search.lab
     richest = sorted(lab.sample.tuning, key=lambda i: -float(search.reference.results[i].detections.scores[:20].sum()))
-    items = lab.sample.pick(richest[:_RANKING_IMAGES])
+    items = [item for item in lab.sample.pick(richest) if item in search.calibration][:_RANKING_IMAGES]
     exact = base.but(precision="fp32", shape_gears=(), batch_gears=(1,))
     groups = lab.worker.call(_grouped, exact)
     truth = lab.worker.call(_detect, exact, items)

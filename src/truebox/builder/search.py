@@ -52,6 +52,7 @@ class Search:
         self.skipped: list[str] = []
         self._spare, self._longest = spare, 0.0
         usable = [item for item, result in zip(lab.sample.items, reference.results, strict=True) if not result.error]
+        self.calibration = tuple(item for item in lab.sample.pick(lab.sample.tuning) if item in usable)
         self._track = Track(usable, wishes.goal == "latency", min(0.2, wishes.budget / 400, 40 * each), each)
 
     def has_time(self, name: str, attempts: float = 1) -> bool:

@@ -17,6 +17,7 @@ _STEPS = (
     ("Build the fastest bundle that sees the same things", "build model.onnx --images photos -o model.truebox", 0),
     ("Run it on new images", "run model.truebox more-photos -o found.jsonl --draw drawn", 0),
     ("A copy with red and blue swapped must be refused", "verify model.onnx broken.onnx --images more-photos", 1),
+    ("Find out why, and repair it", "diagnose model.onnx broken.onnx --images more-photos --fix -o fixed.onnx", 0),
 )
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from truebox import progress
 from truebox.bundle.manifest import MANIFEST, is_bundle, read_bundle, sha256
 from truebox.detect.detector import resolve_alone
+from truebox.detect.drawing import Drawing
 from truebox.errors import BadInput
 from truebox.formats.writers import Format, open_writer
 from truebox.media.sources import Item, expand
@@ -63,11 +64,7 @@ def run(
         running = Isolated(resolved.subject, worker) if resolved.recipe else resolved.subject.open()
         if resolved.recipe and settings.iou is not None:  # refused now, while an earlier output is still whole
             list(running.stream([], Settings(iou=settings.iou)))
-        drawer = None
-        if draw:
-            from truebox.media.draw import Drawer
-
-            drawer = stack.enter_context(Drawer(draw))
+        drawer = stack.enter_context(Drawing(draw)) if draw else None
         writer = stack.enter_context(open_writer(format, out, settings=_identity(resolved, settings), resume=resume))
         waiting = deque(_remaining(items, writer.done))
         counts = Counter(failed=writer.failed)
@@ -82,6 +79,7 @@ def run(
             counts.update(images=1, detections=len(result.detections), failed=bool(result.error))
             if result.error and counts["failed"] - writer.failed <= _ERRORS_SHOWN:
                 log.warning("%s: %s", result.label, result.error)
+        counts.update(failed=len(drawer.lost) if drawer else 0)
         seconds, ran = time.perf_counter() - started, running.ran
     for surprise in surprises(resolved, ran):
         log.warning("%s", surprise)

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import cast, get_args
 
 from truebox.bundle.manifest import is_bundle, read_bundle
-from truebox.errors import BadInput
+from truebox.errors import BadInput, Crashed
 from truebox.families.classes import class_count
 from truebox.formats.kit import is_kit, read_kit
 from truebox.media.sources import Item
-from truebox.pipeline.worker import Worker
+from truebox.pipeline.worker import Died, Worker, patience
 from truebox.plan import Precision, Ran
 from truebox.recipe import Recipe
 from truebox.runtimes import NATIVE_SUFFIXES, check_name
 from truebox.trial.canaries import Bundled
+from truebox.trial.choice import MOST_IMAGES
 from truebox.trial.reading import Overrides, Resolved, read_model, with_labels
 
 _OTHER_FORMATS = {
@@ -70,8 +73,8 @@ def resolve(
     if owner and runtime_name not in (None, owner):
         raise BadInput(f"{path} runs only on {owner}.", f"Write {path}@{owner}.")
     default: Precision = "fp16" if runtime_name == "simulated" else "fp32"
-    arguments = (path, runtime_name or owner or "onnxruntime", precision or default, overrides, items, like)
-    resolved = worker.call(read_model, *arguments) if worker else read_model(*arguments)
+    read = functools.partial(read_model, path, runtime_name or owner or "onnxruntime", precision or default, overrides)
+    resolved = _surviving(worker, read, items, like) if worker else read(items, like)
     return replace(resolved, label=label, precision=precision)
 
 
@@ -92,6 +95,18 @@ def _returned(label: str, path: Path, overrides: Overrides, trusted: Recipe | No
         notes.append("The kit's inputs were made by another recipe than the reference's.")
     names = with_labels(recipe, overrides.labels).class_names
     return Resolved(label, Returned(path, names, kit=kit), notes=tuple(notes))
+
+
+def _surviving(worker: Worker, read: Callable[..., Resolved], items: Sequence[Item], like: Resolved | None) -> Resolved:
+    """Recipes are tried on images, and one of those may kill the worker. Running it later finds out which."""
+    half = min(len(items), MOST_IMAGES) // 2
+    for some in (items, items[:half], items[half:]) if items else ():
+        with contextlib.suppress(Died):
+            return worker.call(read, some, like, timeout=2 * patience())
+    try:
+        return worker.call(read, (), like)
+    except Died as death:
+        raise Crashed(f"The worker process {death.cause} while reading the model.", "Export it again.") from None
 
 
 def parse(written: str) -> tuple[Path, str | None, Precision | None]:
