@@ -145,13 +145,13 @@ class MaskDecoding(Data):
     """How a segmenter's masks are read.
 
     `prototypes` are mixed by each row's `coefficients` (or each level's `mask_coefficients`) into logits. The other
-    kinds hold one map for each row. A map covers the whole canvas, or with `space="original"` the original image.
+    kinds hold one map for each row. A map covers the whole canvas, or by `space` the original image or the row's box.
     """
 
     kind: Literal["prototypes", "logits", "probabilities"]
     tensor: str
     coefficients: Columns | None = None
-    space: Literal["network", "original"] = "network"
+    space: Literal["network", "original", "box"] = "network"
 
 
 class Nms(Data):

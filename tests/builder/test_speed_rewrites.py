@@ -113,3 +113,15 @@ def test_real_heads(data, name):
     verdict = judge(observed(subject(path, *plain), items), observed(subject(path, *steps), items), Rules(conf=0.1))
     assert verdict.agreement == 1 and verdict.fit > 0.99
     assert "seg" not in name or verdict.mask_fit > 0.99
+
+
+@pytest.mark.parametrize("classes", [1, 4])
+def test_attention_and_plain_distances_follow_the_size(tmp_path, items, classes):
+    path = write_yolo(tmp_path / "m.onnx", "yolo26", classes, size=(128, 192))
+    free = subject(path, "cut-head", "free-size")
+    assert_same(observed(subject(path), items), observed(free, items))
+    exported_small = subject(write_yolo(tmp_path / "s.onnx", "yolo26", classes, size=(96, 64)), "cut-head")
+    ours, theirs = (model.draft()[0] for model in (free, exported_small))
+    inputs = {"images": random(1, 3, 96, 64)}
+    for name, expected in theirs.compile(theirs.model)(inputs).items():
+        np.testing.assert_allclose(ours.compile(ours.model)(inputs)[name], expected, atol=1e-3)

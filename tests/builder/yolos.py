@@ -80,15 +80,17 @@ def _yolox(net, classes):
     return net.op("Transpose", net.op("Concat", *rows, axis=2), perm=[0, 2, 1])
 
 
-def _yolov8(net, classes):
+def _yolov8(net, classes, plain_distances=False):
     def branch(count, **options):
         maps = [net.op("Reshape", net.conv(net.maps[s], WIDTH, count, **options), [1, count, -1]) for s in STRIDES]
         return net.op("Concat", *maps, axis=2)
 
-    bins = net.op(
-        "Softmax", net.op("Transpose", net.op("Reshape", branch(16), [1, 4, 4, -1]), perm=[0, 2, 1, 3]), axis=1
-    )
-    sides = net.op("Reshape", net.op("Conv", bins, np.arange(4.0).reshape(1, 4, 1, 1)), [1, 4, -1])
+    if plain_distances:
+        sides = branch(4, bias=2, gain=0.2)
+    else:
+        bins = net.op("Transpose", net.op("Reshape", branch(16), [1, 4, 4, -1]), perm=[0, 2, 1, 3])
+        means = net.op("Conv", net.op("Softmax", bins, axis=1), np.arange(4.0).reshape(1, 4, 1, 1))
+        sides = net.op("Reshape", means, [1, 4, -1])
     centres = np.concatenate([net.grid(s).reshape(-1, 2) + 0.5 for s in STRIDES]).T[None]
     low, high = net.op("Sub", centres, net.part(sides, 0, 2, 1)), net.op("Add", centres, net.part(sides, 2, 4, 1))
     boxes = net.op("Concat", net.op("Div", net.op("Add", low, high), 2.0), net.op("Sub", high, low), axis=1)
@@ -96,7 +98,16 @@ def _yolov8(net, classes):
     return net.op("Concat", net.op("Mul", boxes, strides), net.op("Sigmoid", branch(classes, bias=-3, gain=2)), axis=1)
 
 
-HEADS = {"yolov5": _yolov5, "yolox": _yolox, "yolov8": _yolov8}
+def _yolo26(net, classes):
+    """Attention over the coarsest map, and boxes with no bins."""
+    x, sides = net.maps[32], [side // 32 for side in net.size]
+    flat = net.op("Reshape", x, [1, 2, WIDTH // 2, sides[0] * sides[1]])
+    weights = net.op("Softmax", net.op("MatMul", net.op("Transpose", flat, perm=[0, 1, 3, 2]), flat), axis=2)
+    net.maps[32] = net.op("Reshape", net.op("MatMul", flat, weights), [1, WIDTH, *sides])
+    return _yolov8(net, classes, plain_distances=True)
+
+
+HEADS = {"yolov5": _yolov5, "yolox": _yolox, "yolov8": _yolov8, "yolo26": _yolo26}
 
 
 def write_yolo(path, family, classes=3, size=(256, 256)):

@@ -195,3 +195,41 @@ def test_a_cut_that_does_not_apply_leaves_the_graph_alone(rewrite):
     with pytest.raises(Declined):
         rewrite.cut(model)
     assert graph_bytes(model) == before
+
+
+PASTING = """
+    pads = Constant<value_ints=[0, 0, 1, 1, 0, 0, 1, 1]>() padded = Pad(small, pads)
+    once = Constant<value=int64 {1}>() yes = Constant<value=bool {1}>()
+    full = Loop<body = b (int64 i, bool go) => (bool on, float[1,128,192] one) {
+        on = Identity(go) sizes = Constant<value_ints=[1, 128, 192]>() own = Gather(padded, i)
+        one = Resize<mode="linear">(own, , , sizes)
+    }>(once, yes)
+"""
+
+
+def test_mask_rcnn_is_cut_before_it_pastes_its_masks():
+    small = np.zeros((1, 1, 28, 28), np.float32)
+    small[..., 7:21, :14] = 1
+    rows = {"boxes": np.array([[40.5, 30.5, 96.5, 114.5]], np.float32), "labels": np.array([1])}
+    outputs = {**rows, "scores": np.ones(1, np.float32), "full": None}
+    model = graph(outputs, [3, 128, 192], nodes=PASTING, constants={"small": small})
+    recognition = recognised(model)
+    assert [step.name for step in recognition.rewrites] == ["cut-full-masks"]
+    (mask,) = detector(model, recognition)(np.zeros((128, 192, 3), np.uint8)).masks
+    rows, columns = np.nonzero(mask)
+    assert (rows.min(), rows.max(), columns.min(), columns.max()) == (51, 93, 40, 67)
+
+
+def test_inside_out_boxes_do_not_hide_a_declared_end_to_end_model():
+    rows = {"y": np.tile(np.array([90, 70, 10, 10, 0.01, 2], np.float32), (1, 300, 1))}
+    with pytest.raises(UnknownGraph):
+        recognised(graph(rows, [1, 3, 128, 192], marks=["TopK"]))
+    declared = graph(rows, [1, 3, 128, 192], marks=["TopK"], metadata={"end2end": "True"})
+    assert recognised(declared).recipes[0].family == "yolo-end-to-end"
+
+
+def test_a_guessed_size_is_said_to_be_one():
+    rows = {"y": np.tile(np.array([10, 10, 90, 70, 0.01, 2], np.float32), (1, 300, 1))}
+    for metadata, guessed in (({}, True), ({"imgsz": "[320, 320]"}, False)):
+        notes = recognised(graph(rows, [1, 3, "h", "w"], marks=["TopK"], metadata=metadata)).notes
+        assert any("640x640 is assumed" in note for note in notes) == guessed

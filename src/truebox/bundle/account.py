@@ -61,6 +61,8 @@ def steps(recipe: Recipe) -> Iterator[str]:
         )
         cut = 0.5 if masks.kind == "probabilities" else 0
         yield f"A detection's mask is {source}, enlarged bilinearly, cropped to the box, where it is above {cut}."
+        if masks.space == "box":
+            yield "Each map covers only its detection's box, and is zero outside it."
 
 
 def shortcuts(plan: Plan) -> Iterator[str]:
@@ -149,6 +151,9 @@ def _grid(grid: Grid) -> Iterator[str]:
         yield f"Each cell of stride {level.stride} has its {where}.{anchors}"
     score = f"its best of {grid.classes} class scores" + (" times its objectness" if grid.levels[0].objectness else "")
     yield f"A cell's score is {score}{', after a sigmoid' if grid.activation == 'sigmoid' else ''}."
-    yield _BOX_CODINGS[grid.box_coding].format(bins=grid.bins)
+    if grid.box_coding == "distribution" and (grid.bins or 1) == 1:
+        yield "The box values, times the stride, are the left, top, right and bottom distances from the cell's centre."
+    else:
+        yield _BOX_CODINGS[grid.box_coding].format(bins=grid.bins)
     if grid.bin_values:
         yield f"The bins stand for {', '.join(f'{value:g}' for value in grid.bin_values)}."

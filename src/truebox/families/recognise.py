@@ -61,11 +61,14 @@ def recognise(path: Path, model: ir.Model, compile: Compile, family: str | None 
 
     cut, rewrites = make_runnable(model)
     side_files = SideFiles(path)
-    clues = gather_clues(cut, compile, side_files, list(_likely_sizes(signature, side_files)))
+    stated_sizes = list(_likely_sizes(signature, side_files))
+    clues = gather_clues(cut, compile, side_files, stated_sizes)
     if clues is None:
         raise unknown_graph(signature)
     notes += clues.notes
     recipes, clues = _ask_families(replace(clues, asked=asked is not None), asked, signature)
+    if clues.resizable and not stated_sizes and recipes[0].preprocessing.size == clues.size:
+        notes.append("The graph takes any size and names none, so {}x{} is assumed.".format(*clues.size))
     if nms := cut_efficient_nms.settings(model):
         recipes = [nms.moved_to_host(recipe) for recipe in recipes]
         notes.append("The EfficientNMS_TRT node runs only on TensorRT, so it is cut off and NMS is done on the host.")

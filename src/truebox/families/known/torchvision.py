@@ -27,7 +27,9 @@ def propose(clues: Clues) -> list[Recipe]:
     classes = axis_length(clues, softmaxes[-1].inputs[0], -1) if softmaxes else None
     decoding = Listed(classes=classes, boxes=box.at(), scores=scores.at(), class_ids=labels.at())
     masks = MaskDecoding(kind="probabilities", tensor=maps[0].name) if maps else None
-    if masks and clues.resizable:
+    if masks and maps[0].shape[2:] != clues.size:
+        masks = masks.but(space="box")
+    elif masks and clues.resizable:
         clues.notes.append("The graph makes each mask at the image's full size, so large photos need much memory.")
     feeding = {"geometry": "original", "size": None} if clues.resizable else {"geometry": "stretch"}
     return recipes(clues, "torchvision", {"RGB, 0 to 1": feeding}, decoding, masks=masks)

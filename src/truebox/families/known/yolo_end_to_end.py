@@ -33,7 +33,9 @@ def propose(clues: Clues) -> list[Recipe]:
         if clues.has("TopK", "NonMaxSuppression") and not every_cell:
             raise not_a_detector("probably a pose or rotated-box model (its rows hold more than a box and a class)")
         return []
-    if not are_corners(values[..., :4]):
+    # Nothing keeps YOLO26's distances positive, so on an image of nothing its boxes may be inside out.
+    declared = clues.asked or clues.signature.metadata.get("end2end") == "True"
+    if not (declared or are_corners(values[..., :4])):
         return []
     decoding = Listed(classes=classes_inside(clues), boxes=rows.at(), scores=rows.at(4), class_ids=rows.at(5))
     return recipes(clues, "yolo-end-to-end", YOLO, decoding, masks=mixed_masks(prototypes, rows.at(6)))

@@ -52,8 +52,13 @@ def enlarge(maps: Array, box: list[float], place: Placement, masks: MaskDecoding
     top, bottom = (round(min(max(y, 0), place.height)) for y in box[1::2])
     if right <= left or bottom <= top:
         return Crop.empty()
+    if masks.space == "box":
+        maps = np.pad(maps, [(0, 0)] * (maps.ndim - 2) + [(1, 1)] * 2)
     height, width = maps.shape[-2:]
-    if masks.space == "original":
+    if masks.space == "box":
+        step_x, edge_x = _pasted(box[0], box[2], width, place.width)
+        step_y, edge_y = _pasted(box[1], box[3], height, place.height)
+    elif masks.space == "original":
         step_x, step_y, edge_x, edge_y = width / place.width, height / place.height, 0.0, 0.0
     else:
         per_x, per_y = width / place.canvas_width, height / place.canvas_height
@@ -74,6 +79,15 @@ def enlarge(maps: Array, box: list[float], place: Placement, masks: MaskDecoding
         borderMode=cv2.BORDER_REPLICATE,
     )
     return Crop(left, top, values > (0.5 if masks.kind == "probabilities" else 0.0))
+
+
+def _pasted(low: float, high: float, cells: int, limit: int) -> tuple[float, float]:
+    """Step and edge of a box's map with a border of one cell, laid on whole pixels as Mask R-CNN lays it."""
+    low, high = max(low, 0), min(high, limit)
+    border = (high - low) / (cells - 2)
+    first, last = int(low - border), int(high + border)
+    step = cells / (last - first + 1)
+    return step, -first * step
 
 
 def _window(start: int, stop: int, step: float, edge: float, size: int) -> tuple[slice, float]:

@@ -1,4 +1,4 @@
-"""Cuts Mask-RT-DETR before it enlarges every mask to the photo's size: 622 MB for 100 masks at 1080x1440."""
+"""Cuts Mask-RT-DETR and Mask R-CNN before they enlarge every mask: 622 MB for 100 masks at 1080x1440."""
 
 from __future__ import annotations
 
@@ -18,9 +18,13 @@ def cut_full_masks(draft: Draft) -> str:
 
 def cut(model: ir.Model) -> str:
     outputs = model.graph.outputs
-    found = [(index, resize) for index, value in enumerate(outputs) if (resize := _enlargement(value))]
+    found = [
+        (index, resize) for index, value in enumerate(outputs) if (resize := _enlargement(value) or _pasting(value))
+    ]
     if len(found) != 1:
-        raise Declined("No one output is made by enlarging mask logits and cutting their sigmoid at 0.5.")
+        raise Declined(
+            "No one output is made by enlarging mask logits and cutting them, or by pasting masks into boxes."
+        )
     index, resize = found[0]
     if _depends_on(resize, [value for value in outputs if value is not outputs[index]]):
         raise Declined(f"Other outputs are worked out from the full-size masks of {resize.name}.")
@@ -45,6 +49,19 @@ def _enlargement(value: ir.Value) -> ir.Node | None:
     # The host enlarges bilinearly between pixel centres, and must give the same masks.
     centres = node.attributes.get_string("coordinate_transformation_mode", "half_pixel").endswith("half_pixel")
     return node if centres and node.attributes.get_string("mode", "nearest") == "linear" else None
+
+
+def _pasting(value: ir.Value) -> ir.Node | None:
+    """The Pad that borders each box's small mask, before torchvision's loop enlarges and pastes them one by one."""
+    loop = _maker(value)
+    if loop is None or loop.op_type != "Loop":
+        return None
+    body = list(loop.attributes["body"].as_graph().all_nodes())
+    if not any(node.op_type == "Resize" and node.attributes.get_string("mode") == "linear" for node in body):
+        return None
+    makers = {used.producer() for node in body for used in node.inputs if used is not None}
+    pads = [node for node in makers if node is not None and node.op_type == "Pad" and node.graph is loop.graph]
+    return pads[0] if len(pads) == 1 else None
 
 
 def _source(value: ir.Value | None) -> ir.Value | None:

@@ -146,6 +146,11 @@ def _cells(height: int, width: int) -> Array:
     return np.stack(np.meshgrid(np.arange(width), np.arange(height)), axis=-1).reshape(-1, 2)
 
 
+def _from_distances(sides: Array, height: int, width: int) -> Array:
+    near, far = np.split(sides, 2, axis=1)
+    return np.hstack([_cells(height, width) + 0.5 + (far - near) / 2, near + far])
+
+
 def _centre_and_size(boxes: Array, dense: Dense) -> Array:
     if dense.box_format == "cxcywh":
         return boxes
@@ -207,13 +212,17 @@ def _anchor_free(
     if dense.strides:
         coding, boxes = ("exp", None), raw
     elif raw.shape[1] == 4:
-        coding, boxes = ("exp", None), np.hstack([raw[:, :2] + _cells(height, width), np.exp(raw[:, 2:])]) * stride
+        coding, boxes = (
+            ("exp", None),
+            np.hstack([raw[:, :2] + _cells(height, width), np.exp(raw[:, 2:].clip(max=50))]) * stride,
+        )
+        if not _same(boxes, _centre_and_size(head.boxes, dense), 0.05):  # YOLO26 gives the distances themselves
+            coding, boxes = ("distribution", 1), _from_distances(raw, height, width) * stride
     elif raw.shape[1] % 4 == 0:
         coding, logits = ("distribution", raw.shape[1] // 4), raw.reshape(len(raw), 4, -1)
         weights = np.exp(logits - logits.max(axis=2, keepdims=True))
         distances = bin_values if len(bin_values) == logits.shape[2] else np.arange(logits.shape[2])
-        near, far = np.split(weights @ distances / weights.sum(axis=2), 2, axis=1)
-        boxes = np.hstack([_cells(height, width) + 0.5 + (far - near) / 2, near + far]) * stride
+        boxes = _from_distances(weights @ distances / weights.sum(axis=2), height, width) * stride
     else:
         raise Declined(_UNKNOWN)
     if not _same(boxes, _centre_and_size(head.boxes, dense), 0.05):

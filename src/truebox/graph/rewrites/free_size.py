@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import onnx_ir as ir
 
 from truebox.errors import Declined, Refused
-from truebox.graph import edit, tracing
+from truebox.graph import edit, flow, tracing
 from truebox.graph.draft import Draft
 from truebox.recipe import Grid
 
@@ -15,9 +17,10 @@ def free_size(draft: Draft) -> str:
     pre, grid = draft.recipe.preprocessing, draft.recipe.decoding
     if not isinstance(grid, Grid) or pre.size is None:
         raise Declined("Only a graph that ends in feature maps can take any size.", "Apply `cut-head` first.")
-    model = draft.model.clone()
+    model = edit.copy_of(draft.model)
     image = next(value for value in model.graph.inputs if value.name == pre.tensor)
     batch = tracing.declared_batch(draft) or 1
+    _free_attention(replace(draft, model=model), pre.size, batch)
     axes = list(image.shape or ())
     first = 2 if pre.layout == "nchw" else 1
     image.shape = ir.Shape([*axes[:first], "height", "width", *axes[first + 2 :]])
@@ -39,3 +42,28 @@ def free_size(draft: Draft) -> str:
             raise Declined(f"The map of stride {level.stride} does not follow the input's size.")
     draft.model = model
     return "Height and width are free."
+
+
+def _free_attention(draft: Draft, size: tracing.Size, batch: int) -> None:
+    """From YOLOv10 on, a block flattens a map to attend over its cells and folds it again, both by traced lengths."""
+    model = draft.model
+    reshapes = [n for n in model.graph if edit.is_op(n, "Reshape") and edit.constant(n.inputs[1]) is not None]
+    if not reshapes:
+        return
+    ends = {node: (edit.operands(node)[0], node.outputs[0]) for node in reshapes}
+    inputs = tracing.noise(model, draft.recipe.preprocessing, size, [0] * batch)
+    seen = edit.observe(draft, [value for pair in ends.values() for value in pair], inputs)
+    flattened: dict[ir.Value, tuple[int, ...]] = {}
+    for node, (source, result) in ends.items():
+        old, new = seen[source.name or ""].shape, seen[result.name or ""].shape
+        if min(len(old), len(new)) < 3 or old[0] != new[0] or edit.attribute(node, "allowzero", 0):
+            continue
+        if len(old) == 4 and new[-1] == old[2] * old[3] and old[2] * size[1] == old[3] * size[0]:
+            flattened[source] = old[2:]
+            edit.set_input(node, 1, [0, *new[1:-1], -1])
+        elif len(new) == 4 and old[-1] == new[2] * new[3]:
+            before = flow.upstream([source])
+            like = next((value for value, sides in flattened.items() if sides == new[2:] and value in before), None)
+            if like is not None:
+                sides = edit.insert(node, "Gather", [edit.insert(node, "Shape", [like]), [2, 3]])
+                edit.set_input(node, 1, edit.insert(node, "Concat", [[0, new[1]], sides], axis=0))
