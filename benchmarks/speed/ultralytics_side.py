@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import logging
 import sys
 from pathlib import Path
 
@@ -18,6 +19,7 @@ def convert(model: str, images: str, float_folder: str, int8_folder: str) -> Non
     import yaml
     from ultralytics.data.augment import LetterBox
 
+    nncf.set_log_level(logging.ERROR)
     metadata = {prop.key: prop.value for prop in onnx.load(model).metadata_props}
     metadata |= {key: ast.literal_eval(metadata[key]) for key in ("imgsz", "names", "args", "stride", "batch")}
     graph = openvino.Core().read_model(model)

@@ -82,6 +82,11 @@ def build_in(lab: Lab, written: str | os.PathLike[str], output: Path, wishes: Wi
             search.attempt("the plan", Planned(path, plan, search.calibration if learns else ()))
         else:
             explore(search, model, supports)
+    if not search.attempts:
+        raise BadInput(
+            f"{path} is quantised in a way that cannot be undone, so it cannot run in {wishes.precision}.",
+            "Leave out --precision, or build from the float model.",
+        )
     chosen = search.finish()
     if chosen and chosen.compiled and chosen.trial:
         keep(lab, chosen.compiled, path, chosen.trial, output, canaries=wishes.canaries)

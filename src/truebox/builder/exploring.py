@@ -16,6 +16,7 @@ from truebox.repair.mend import mend
 from truebox.runtimes.base import Support
 
 _FLOATS: tuple[Precision, ...] = ("bf16", "fp16", "fp32")  # the likeliest to be fastest first, in case time runs out
+_AS_IT_IS = ", graph as it is"
 
 
 def explore(search: Search, model: Planned, supports: list[Support]) -> None:
@@ -23,20 +24,26 @@ def explore(search: Search, model: Planned, supports: list[Support]) -> None:
     wishes, worker = search.wishes, search.lab.worker
     supports = supports[::-1]  # the reference's runtime last
     model = model.but(threads=1 if wishes.goal == "throughput" else None)
-    prepared = worker.call(prepare, model, wishes, True)
-    _try_runtimes(search, prepared, supports, "")
-    if search.best is None and wishes.precision != "int8" and not _too_few(search):
-        prepared = worker.call(prepare, model, wishes, False)
-        _try_runtimes(search, prepared, supports, ", graph as it is")
-    _mend_faster(search)
+    tuned = worker.call(prepare, model, wishes, True)
+    _try_runtimes(search, tuned, supports, "")
     if _too_few(search):
         return
-    _add_shortcuts(search, prepared, shortcuts.BEFORE_INT8)
-    if wishes.allows("int8") and not prepared.is_quantised:
-        _try_int8(search, prepared, supports)
-    if wishes.precision == "int8":
-        _add_shortcuts(search, prepared, shortcuts.BEFORE_INT8)
-    _add_shortcuts(search, prepared, shortcuts.AFTER_INT8)
+    plain = worker.call(prepare, model, wishes, False)
+    # A rewrite may have done harm; and a graph that came quantised may be at its best as it is.
+    if (search.best is None and wishes.precision != "int8") or (plain.is_quantised and not tuned.is_quantised):
+        _try_runtimes(search, plain, supports, _AS_IT_IS)
+    _mend_faster(search)
+
+    def add(group: Sequence[shortcuts.Shortcut]) -> None:
+        _add_shortcuts(search, plain if search.best and _AS_IT_IS in search.best.name else tuned, group)
+
+    added_to = search.best
+    add(shortcuts.BEFORE_INT8)
+    if wishes.allows("int8") and not tuned.is_quantised:
+        _try_int8(search, tuned, supports)
+    if added_to is None:
+        add(shortcuts.BEFORE_INT8)
+    add(shortcuts.AFTER_INT8)
 
 
 def _try_runtimes(search: Search, prepared: Prepared, supports: list[Support], suffix: str) -> None:
@@ -50,18 +57,20 @@ def _try_runtimes(search: Search, prepared: Prepared, supports: list[Support], s
 
 
 def _try_int8(search: Search, prepared: Prepared, supports: list[Support]) -> None:
-    """On the best plan so far, with its shortcuts; and plainly on each other runtime, to see if that is faster."""
-    best = search.best
-    for support in sorted(supports, key=lambda each: not best or each.runtime != best.subject.plan.runtime):
-        if "int8" not in support.precisions:
-            continue
-        if best and best.subject.plan.runtime == support.runtime:
-            try_int8(search, best.name.replace(best.subject.plan.precision, "{}", 1), best.subject)
+    """On each runtime, starting from its best float plan with that plan's shortcuts. The fastest goes first."""
+    floats = [a for a in search.attempts if search.passed(a) and a.subject.plan.precision != "int8"]
+    bases = []
+    for support in (support for support in supports if "int8" in support.precisions):
+        best = max((a for a in floats if a.subject.plan.runtime == support.runtime), key=search.speed, default=None)
+        if best:
+            bases.append((search.speed(best), best.name.replace(best.subject.plan.precision, "int8", 1), best.subject))
         else:
             fastest = next(precision for precision in _FLOATS if precision in support.precisions)
-            try_int8(
-                search, f"{support.runtime} {{}}", prepared.subject.but(runtime=support.runtime, precision=fastest)
+            bases.append(
+                (0, f"{support.runtime} int8", prepared.subject.but(runtime=support.runtime, precision=fastest))
             )
+    for _, name, floating in sorted(bases, key=lambda base: -base[0]):
+        try_int8(search, name, floating)
 
 
 def _add_shortcuts(search: Search, prepared: Prepared, group: Sequence[shortcuts.Shortcut]) -> None:

@@ -35,21 +35,21 @@ class Group:
 
 
 def try_int8(search: Search, name: str, floating: Planned) -> None:
-    """`name` has a {} for the precision. The search stops once int8 could no longer win on speed."""
+    """The search stops once int8 could no longer win on speed."""
     base = replace(floating, calibration=search.calibration)
     rival = search.best
-    whole = search.attempt(name.format("int8"), quantised(base), _CALIBRATING)
+    whole = search.attempt(name, quantised(base), _CALIBRATING)
     if whole is None or not _promising(search, whole, rival):
         return
-    if not search.has_time(name.format("mixed int8"), 4):
+    if not search.has_time(f"mixed {name}", 4):
         return
     try:
         groups = _ranked(search, base)
     except TrueboxError as error:
-        search.skipped.append(f"{name.format('mixed int8')} ({error.message})")
+        search.skipped.append(f"mixed {name} ({error.message})")
         return
     for keep in dict.fromkeys(kept_for(groups, share) for share in _HARM_LEFT):
-        attempt = search.attempt(name.format(f"int8 but {len(keep)} layers"), quantised(base, keep))
+        attempt = search.attempt(name.replace("int8", f"int8 but {len(keep)} layers", 1), quantised(base, keep))
         if attempt is None or not _promising(search, attempt, rival):
             return
 
