@@ -8,7 +8,11 @@ import pytest
 from benchmarks.diagnosis import graphs
 from benchmarks.diagnosis.cases import CASES, Case, diagnose_case
 from benchmarks.diagnosis.script import CUT, save_results
+from truebox.bundle.manifest import Machine
+from truebox.bundle.write import write_bundle
 from truebox.diagnosis.diagnose import diagnose_pair
+from truebox.gate.verdict import Rules
+from truebox.trial.lab import Lab
 from truebox.trial.reading import Overrides
 from truebox.trial.verify import try_pair
 
@@ -108,6 +112,16 @@ def test_a_wrong_recipe_is_corrected_in_a_bundle(lab, reference, tmp_path):
     assert lab.resolve(diagnosis.fixed, Overrides(), like=reference).recipe.preprocessing.filter == "pillow-bilinear"
 
 
+def test_a_compiled_bundle_gets_its_recipe_corrected(lab, reference, tmp_path):
+    wrong = reference.subject.but(runtime="openvino", recipe=reference.recipe.fed(channels="bgr"))
+    compiled = lab.worker.call(wrong.compile, tmp_path / "compiled")
+    verdict = try_pair(lab, reference, reference).verdict.to_json()
+    write_bundle(tmp_path / "wrong", compiled, wrong.path, verdict, Machine.here("openvino"))
+    diagnosis = diagnose_pair(lab, reference, lab.resolve(tmp_path / "wrong", Overrides()), output=tmp_path / "right")
+    assert confirmed(diagnosis) == {"channel-order"}
+    assert try_pair(lab, reference, lab.resolve(diagnosis.fixed, Overrides())).verdict
+
+
 @pytest.mark.parametrize("name", ["renamed", "rows reversed", "saved: no bug"])
 def test_a_harmless_difference_has_no_causes(lab, reference, tmp_path, name):
     diagnosis, _ = diagnose_case(lab, reference, CASES[name], tmp_path)
@@ -127,9 +141,6 @@ def test_a_changed_attribute_is_located_but_its_kind_is_not_confirmed(lab, refer
 
 
 def test_shifted_masks(data, tmp_path):
-    from truebox.gate.verdict import Rules
-    from truebox.trial.lab import Lab
-
     with Lab(data / "coco" / "images", Rules(), 24) as lab:
         reference = lab.resolve(data / "models" / "yolov8n_seg_int8.onnx", Overrides())
         diagnosis, _ = diagnose_case(lab, reference, CASES["prototypes shifted"], tmp_path, fix=False)

@@ -94,7 +94,8 @@ class Search:
             if not state.changes:
                 self.tried[change.kind] = min(lead.reading.loss, self.tried.get(change.kind, 2.0))
             if lead.reading.loss > _PROGRESS * state.reading.loss:
-                moved = lead.reading.loss != state.reading.loss or lead.reading.loss >= 1
+                moved = lead.reading.loss != state.reading.loss or state.reading.loss == 1
+                moved &= state.reading.symptom == "none"
                 if not state.changes and moved and lead.reading.loss < state.reading.loss + _SETBACK:
                     self._stalled += [lead] * (change.kind not in {other.changes[0].kind for other in self._stalled})
                 continue

@@ -15,6 +15,7 @@ from truebox.gate.rules import judge
 from truebox.gate.verdict import Observed
 from truebox.graph import edit
 from truebox.repair.layers import LEARNED
+from truebox.repair.rungs.quantisation import added_quantisers
 from truebox.repair.rungs.refusal import named_in, unknown_nodes
 
 _UNSOUND = {
@@ -90,7 +91,7 @@ def _in_the_layers(search: Search) -> Iterator[Cause]:
     (first,) = edit.nodes_named(bench.model, layers.guilty[:1])
     error = dict(layers.errors).get(layers.guilty[0], 1.0)
     evidence = f"The two part ways at {edit.label(first)}, whose output is off by {error:.2g}."
-    if any(edit.is_op(node, "QuantizeLinear", "DynamicQuantizeLinear") for node in bench.model.graph):
+    if added_quantisers(bench):
         kind, repair = "int8-collapse", "Quantise again from the float model, on real images, with the head in float."
     elif plan.precision in ("fp16", "bf16"):
         kind, repair = "fp16-overflow", "Run it in fp32."

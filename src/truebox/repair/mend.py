@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -13,6 +14,8 @@ from truebox.repair.rungs import climb
 from truebox.trial.lab import Lab, Trial
 
 _FEW, _MORE = 8, 32
+_PROGRESS = 0.9
+"""A plan that failed narrowly may pass on the tuning images as it is, so a repair must also do better there."""
 
 
 def mend(
@@ -24,17 +27,19 @@ def mend(
     others. `deadline` is a `time.monotonic()`; an experiment that has begun by then is finished.
     """
     tuning = tuple(index for index in lab.sample.tuning if not reference.results[index].error)
-    if not tuning:
+    if not tuning or time.monotonic() >= deadline:
         return
     unsound = "soundness" in trial.verdict.broken
     batches = tuple(gear for gear in failed.plan.batch_gears if gear > 1 and unsound)
     setup = Setup(lab, reference, tuning[:_FEW], tuning[:_MORE], batches, probes=unsound, deadline=deadline)
     bench = Bench(setup, flattened(lab, failed))
+    unmended = setup.read(bench.subject, setup.more)
     for change in climb(bench):
         if bench.out_of_time:
             return
         if {"runtime", "precision"} & set(change.plan):
             continue  # `build` has those plans already
-        if bench.read(change, setup.more).agreement >= lab.rules.min_agreement:
+        reading = bench.read(change, setup.more)
+        if reading.agreement >= lab.rules.min_agreement and reading.loss < _PROGRESS * unmended.loss:
             repaired = replace(changed_plan(failed, [change]), calibration=tuple(lab.sample.pick(lab.sample.tuning)))
             yield change.repair[0].lower() + change.repair[1:].rstrip("."), repaired

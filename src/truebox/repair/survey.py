@@ -20,6 +20,8 @@ _FEWEST, _MOST, _BYTES = 16, 128, 2**28
 """Tensors exposed at once. All of them would exhaust memory, and would stop the runtime from fusing anything."""
 _SAMPLE = 4096
 _LIMIT = 1e30
+_TINY = 1e-3
+"""Errors in smaller values are measured against this: a fast sigmoid is accurate only in absolute terms."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,10 @@ class Sketch:
         peak = float(np.maximum(values.max(initial=0), -values.min(initial=0)))
         return cls(array.shape, array.dtype.kind == "f", _bounded(values[where]), ranked, peak)
 
+    def equals(self, other: Sketch) -> bool:
+        """Row for row, but for the rounding that comes of being compiled with other tensors exposed."""
+        return self.shape == other.shape and np.allclose(self.sample, other.sample, 1e-2, _TINY)
+
     def error(self, other: Sketch, most: int = _SAMPLE) -> float:
         """The typical relative error of an element, from 0 to 2.
 
@@ -51,6 +57,7 @@ class Sketch:
         a, b = a[:most].astype(np.float64), b[:most].astype(np.float64)
         sizes = np.abs(b[b != 0])
         typical = np.partition(sizes, len(sizes) // 2)[len(sizes) // 2] if len(sizes) else 1.0
+        typical = max(typical, _TINY)
         return float(2 * np.sqrt(np.mean(((a - b) / (np.abs(a) + np.abs(b) + typical)) ** 2))) if len(a) else 0.0
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -10,6 +11,7 @@ import onnx_ir as ir
 
 from truebox.graph import edit, flow
 from truebox.graph.rewrites.to_float import HALF
+from truebox.pipeline.models import read_graph
 from truebox.recipe import Listed
 from truebox.repair.bench import Bench
 from truebox.repair.change import Change, step
@@ -35,7 +37,7 @@ def bypasses(bench: Bench) -> Iterator[Change]:
     if layers is None or bench.trusted is None or bench.trusted.path == bench.subject.path:
         return
     if bench.reading.symptom in _BY_SYMPTOM:
-        detours = itertools.chain(_tails(bench, layers), _idle(bench, layers))
+        detours = itertools.chain(_tails(bench, layers), _idle(bench, layers, read_graph(bench.trusted.path)))
     else:
         detours = itertools.chain(_tails(bench, layers), _from_the_guilty(bench, layers))
     for detour in itertools.islice(detours, _MOST_TRIED):
@@ -97,7 +99,7 @@ def _tails(bench: Bench, layers: Layers) -> Iterator[_Detour]:
         ]
         # Sorted values cannot tell a tensor from itself reordered, so a right output gives way only to its equal.
         if output.name in right:
-            earlier = [v for v in earlier if np.array_equal(layers.sketches[v.name or ""].sample, final.sample)]
+            earlier = [v for v in earlier if layers.sketches[v.name or ""].equals(final)]
         if earlier:
             tails[output] = earlier[0]
     yield from ({late: early} for late, early in tails.items())
@@ -125,21 +127,22 @@ def _rejoining(bench: Bench, layers: Layers, early: ir.Value, first: ir.Node) ->
                 yield late
 
 
-def _idle(bench: Bench, layers: Layers) -> list[_Detour]:
-    """Nodes that change nothing on an ordinary image alone: first those that the runtime blames, then the longest."""
-    firsts: dict[tuple[tuple[int, ...], bytes], ir.Value] = {}
-    lasts: dict[ir.Value, ir.Value] = {}
+def _idle(bench: Bench, layers: Layers, trusted: ir.Model) -> list[_Detour]:
+    """Nodes that the reference does without, and that change nothing on an ordinary image alone. The longest first."""
     graph = bench.model.graph
-    for value in (*graph.inputs, *(value for node in graph for value in node.outputs)):
-        if sketch := layers.sketches.get(value.name or ""):
-            first = firsts.setdefault((sketch.shape, sketch.sample.tobytes()), value)
-            if first is not value and first in flow.upstream([value], _is_plain):
-                lasts[first] = value
+    surplus = Counter(node.op_type for node in graph) - Counter(node.op_type for node in trusted.graph)
+    lasts: dict[ir.Value, ir.Value] = {}
+    for node in graph:
+        late = node.outputs[0]
+        if node.op_type in surplus and (sketch := layers.sketches.get(late.name or "")):
+            for early in flow.upstream([late], lambda node: node.op_type in surplus and _is_plain(node)) - {late}:
+                if (other := layers.sketches.get(early.name or "")) and other.equals(sketch):
+                    lasts[early] = late
     blamed = set(named_in(bench.reading.message, bench.model))
 
-    def promise(detour: _Detour) -> tuple[bool, int]:
+    def promise(detour: _Detour) -> tuple[bool, int, str]:
         nodes = _between(detour)
-        return any(node.name in blamed for node in nodes), len(nodes)
+        return any(node.name in blamed for node in nodes), len(nodes), min(node.name or "" for node in nodes)
 
     return sorted(({late: early} for early, late in lasts.items()), key=promise, reverse=True)
 

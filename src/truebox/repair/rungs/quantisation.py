@@ -4,20 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import onnx_ir as ir
+
 from truebox.graph import edit, flow
+from truebox.pipeline.models import read_graph
 from truebox.repair.bench import Bench
 from truebox.repair.change import Change, step
 from truebox.repair.layers import learned_around
 
+_QUANTISING = ("QuantizeLinear", "ConvInteger", "MatMulInteger")
+
+
+def added_quantisers(bench: Bench) -> list[ir.Node]:
+    """The nodes that quantise the candidate's data, or none if the reference is quantised as much."""
+
+    def quantisers(model: ir.Model) -> list[ir.Node]:
+        data = flow.data_values(model)
+        return [node for node in model.graph if edit.is_op(node, *_QUANTISING) and node.outputs[0] in data]
+
+    found = quantisers(bench.model)
+    return [] if found and bench.trusted and len(quantisers(read_graph(bench.trusted.path))) >= len(found) else found
+
 
 def fewest_in_float(bench: Bench) -> Iterator[Change]:
-    model = bench.model
-    data = flow.data_values(model)
-    quantisers = [
-        node
-        for node in model.graph
-        if edit.is_op(node, "QuantizeLinear", "ConvInteger", "MatMulInteger") and node.outputs[0] in data
-    ]
+    model, quantisers = bench.model, added_quantisers(bench)
     if not quantisers or bench.reading.symptom != "none":
         return
     names = [node.name or "" for node in quantisers]
