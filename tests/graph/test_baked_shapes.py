@@ -121,6 +121,19 @@ def test_resize_gives_the_graph_traced_at_the_new_size(kind, old, new):
     assert (draft.recipe.preprocessing.size, draft.model.metadata_props["imgsz"]) == (new, str(list(new)))
 
 
+def test_resize_lets_the_coarsest_map_round_up():
+    def traced(side):
+        points = np.stack(np.meshgrid(*[np.arange(-(-side // 8), dtype=np.float32)] * 2)).reshape(1, 2, -1)
+        text = f"""(float[1,3,{side},{side}] x) => (float[1,2,?] y) {{ f4 = Conv<strides=[4,4]>(x, w4)
+            f8 = Conv<strides=[2,2], pads=[1,1,1,1]>(f4, w8)  a = Reshape(f8, rows)  y = Add(a, points) }}"""
+        return draft_of(parse(text, w4=random(4, 3, 4, 4), w8=random(2, 4, 3, 3), rows=points.shape, points=points))
+
+    draft = traced(32)
+    declines(draft, "resize", "second largest stride, 4", height=42, width=42)
+    rewrite(draft, "resize", height=44, width=44)
+    assert_array_equal(on_noise(draft), on_noise(traced(44)))
+
+
 def test_resize_keeps_a_free_batch_free():
     draft = head(32, 32, "points")
     rewrite(draft, "free-batch")

@@ -1,4 +1,5 @@
 import numpy as np
+import onnx_ir as ir
 import pytest
 from numpy.testing import assert_allclose
 
@@ -42,6 +43,16 @@ def detector(tail, apart=4096.0, side=32.0):
     numbers |= {"first": [0], "both": [0, 1], "plus": [0.0, 0, 1, 1]}
     model = parse(text, w=random(7, 3, 8, 8) / 20, **numbers)
     return draft_of(model, side_inputs={"scale": "scale-hw"} if paddle else {})
+
+
+def test_zeros_that_fill_a_short_batch_say_nothing_about_the_boxes():
+    filling = "filled = Concat<axis=0>(pixels, blank)  all = Concat<axis=0>(probabilities, nothing)"
+    blanks = f"blank = Constant<value=float[2,16,4] {{{','.join('0' * 128)}}}>()"
+    blanks += f"nothing = Constant<value=float[2,16,3] {{{','.join('0' * 96)}}}>()"
+    draft = detector(blanks + filling + FILTERED.replace("pixels", "filled").replace("probabilities", "all"))
+    draft.model.graph.inputs[0].shape = ir.Shape(["N", 3, 32, 32])
+    rewrite(draft, "host-nms")
+    assert draft.recipe.decoding.box_space == "network"
 
 
 def suppress(boxes, scores, recipe):

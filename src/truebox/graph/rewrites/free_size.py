@@ -13,7 +13,7 @@ from truebox.recipe import Grid
 
 
 def free_size(draft: Draft) -> str:
-    """For shape gears. It checks, on a smaller canvas, that the graph runs and that each of its maps shrinks in step."""
+    """For shape gears. It checks, on a smaller canvas, that the graph runs and that each map shrinks in step."""
     pre, grid = draft.recipe.preprocessing, draft.recipe.decoding
     if not isinstance(grid, Grid) or pre.size is None:
         raise Declined("Only a graph that ends in feature maps can take any size.", "Apply `cut-head` first.")

@@ -63,7 +63,10 @@ def host_nms(draft: Draft) -> str:
     boxes = next((value for value in candidates if seen[value.name or ""].shape == (*shape[:-2], rows, 4)), None)
     if boxes is None:
         raise Declined(f"No tensor before {edit.label(tail)} holds one box for each row of scores.", _HINT)
-    sample = seen[boxes.name or ""]
+    sample = seen[boxes.name or ""].reshape(-1, 4)
+    sample = sample[sample.any(1)]  # a short batch may have been filled with zeros
+    if not len(sample):
+        raise Declined(f"The boxes before {edit.label(tail)} are all zero, so their units cannot be told.", _HINT)
 
     used = flow.upstream(model.graph.outputs)
     class_ids = [node.outputs[0] for node in model.graph if edit.is_op(node, "ArgMax") and node.outputs[0] in used]

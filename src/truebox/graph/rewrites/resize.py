@@ -54,20 +54,23 @@ def _retraced(draft: Draft, old: Size, new: Size, batch: int) -> ir.Model:
     model = tracing.traced(draft, old, batch)
     before = tracing.shapes_of(model)
     strides = _strides(model, before, old)
-    if any(side % strides[-1] for side in new):
+    # The coarsest map may round up, as PicoDet's does at 416, where nothing enlarges it again.
+    multiple = strides[-2] if _may_round_up(model, before, old, strides[-1]) else strides[-1]
+    if any(side % multiple for side in new):
+        which = "largest" if multiple == strides[-1] else "second largest"
         nearest = (
-            "x".join(str(max(1, rounded(side / strides[-1])) * strides[-1]) for side in new)
+            "x".join(str(max(1, rounded(side / multiple)) * multiple) for side in new)
             for rounded in (math.floor, math.ceil)
         )
         raise Declined(
-            f"{new[0]}x{new[1]} is not a multiple of the graph's largest stride, {strides[-1]}.",
+            f"{new[0]}x{new[1]} is not a multiple of the graph's {which} stride, {multiple}.",
             f"Use {' or '.join(dict.fromkeys(nearest))}.",
         )
     if math.prod(old) == math.prod(new):
         # Flattened maps would keep their length, which hides the grids that must change. Go by way of another size.
         double = (2 * old[0], 2 * old[1])
         return _retraced(replace(draft, model=_retraced(draft, old, double, batch)), double, new, batch)
-    maps = [grids.FeatureMap((old[0] // s, old[1] // s), (new[0] // s, new[1] // s)) for s in strides]
+    maps = [grids.FeatureMap((old[0] // s, old[1] // s), (-(-new[0] // s), -(-new[1] // s))) for s in strides]
     change = _Change(before, maps)
     tracing.declare_inputs(model, tracing.noise(model, draft.recipe.preprocessing, new, [0] * batch))
     for node in tracing.retrace(model, before):
@@ -90,6 +93,24 @@ def _strides(model: ir.Model, before: dict[ir.Value, Shape], size: Size) -> list
                 if (shape[2] * stride, shape[3] * stride) == size:
                     strides.add(stride)
     return sorted(strides)
+
+
+def _may_round_up(model: ir.Model, before: dict[ir.Value, Shape], size: Size, stride: int) -> bool:
+    """Whether maps of this stride are made only by convolutions padded to round up, and never enlarged."""
+    coarsest, made = (size[0] // stride, size[1] // stride), False
+    for node in model.graph:
+        if not (operands := edit.operands(node)):
+            continue
+        source, result = (before.get(value, ())[2:] for value in (operands[0], node.outputs[0]))
+        if source == coarsest != result and edit.is_op(node, "Resize", "Upsample", "ConvTranspose", "DepthToSpace"):
+            return False
+        if source != coarsest == result and edit.is_op(node, "Conv", "MaxPool", "AveragePool"):
+            weights = before.get(operands[1], ()) if node.op_type == "Conv" else ()
+            kernel, pads = edit.attribute(node, "kernel_shape", weights[2:]), edit.attribute(node, "pads", [0] * 4)
+            if list(kernel) != [pads[0] + pads[2] + 1, pads[1] + pads[3] + 1]:
+                return False
+            made = True
+    return made
 
 
 def _refuse_baked_size(model: ir.Model, size: Size, strides: list[int]) -> None:
