@@ -134,6 +134,12 @@ def test_resize_lets_the_coarsest_map_round_up():
     assert_array_equal(on_noise(draft), on_noise(traced(44)))
 
 
+def test_resize_declines_a_graph_that_resizes_the_image_itself():
+    text = "(float[1,3,20,20] x) => (float[1,4,4,4] y) { own = Resize(x, , , sizes)  y = Conv<strides=[4,4]>(own, w) }"
+    draft = draft_of(parse(text, sizes=[1, 3, 16, 16], w=random(4, 3, 4, 4)))
+    declines(draft, "resize", "resizes the image itself", height=40, width=40)
+
+
 def test_resize_keeps_a_free_batch_free():
     draft = head(32, 32, "points")
     rewrite(draft, "free-batch")

@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from truebox.errors import Declined, Refused
-from truebox.graph import edit, grids, tracing
+from truebox.graph import edit, flow, grids, tracing
 from truebox.graph.draft import Draft
 from truebox.graph.rewrites.free_batch import free_batch
 from truebox.graph.tracing import EXPORT_AGAIN, Shape, Size
@@ -53,6 +53,7 @@ def _refusal(draft: Draft, size: Size, batch: int | None) -> str | None:
 def _retraced(draft: Draft, old: Size, new: Size, batch: int) -> ir.Model:
     model = tracing.traced(draft, old, batch)
     before = tracing.shapes_of(model)
+    _refuse_own_resizing(model)
     strides = _strides(model, before, old)
     # The coarsest map may round up, as PicoDet's does at 416, where nothing enlarges it again.
     multiple = strides[-2] if _may_round_up(model, before, old, strides[-1]) else strides[-1]
@@ -81,6 +82,14 @@ def _retraced(draft: Draft, old: Size, new: Size, batch: int) -> ir.Model:
     edit.infer_shapes(model)  # for outputs that the change did not reach
     edit.tidy(model)
     return model
+
+
+def _refuse_own_resizing(model: ir.Model) -> None:
+    """torchvision's graphs bring any image to a size of their own, so the network would not change."""
+    first = next((node for node in model.graph if edit.is_op(node, "Conv")), None)
+    for value in flow.upstream(edit.operands(first)[:1]) if first else ():
+        if node := edit.made_by(value, "Resize"):
+            raise Declined(f"The graph resizes the image itself, in {edit.label(node)}.", EXPORT_AGAIN)
 
 
 def _strides(model: ir.Model, before: dict[ir.Value, Shape], size: Size) -> list[int]:
