@@ -47,6 +47,7 @@ def test_free_batch_leaves_a_free_image_size_free():
     ("middle", "named"),
     [
         ("m = ReduceMean(a)  b = Sub(a, m)", "Sub 'B' mixes"),
+        ("m = ReduceMean(a) c = Sub(a, m) d = Neg(a) e = Neg(d) f = Neg(e) g = Neg(f) b = Add(c, g)", "Sub 'C' mixes"),
         ("s = Squeeze(a, zero)  b = Unsqueeze(s, zero)", "Squeeze 'S'"),
         ("q, s, z = DynamicQuantizeLinear(a)  b = DequantizeLinear(q, s, z)", "DynamicQuantizeLinear 'Q'"),
     ],

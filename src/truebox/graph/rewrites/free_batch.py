@@ -104,16 +104,22 @@ def _same(got: Array, wanted: Array, batch: int, ranked: bool = False) -> bool:
 def _first_to_mix(draft: Draft, size: Size, holders: dict[ir.Value, int]) -> ir.Node | None:
     values = [value for value in holders if (node := value.producer()) and node.graph is not None]
 
-    def differs(value: ir.Value) -> bool:
+    def has_mixed(count: int) -> bool:
+        """Sound branches run beside a spoilt one, so this looks at every tensor still wanted after `count`."""
+        early = set(values[:count])
+        live = [v for v in values[:count] if not v.uses() or any(n.outputs[0] not in early for n in v.consumers())]
         both, *apart = (
-            edit.observe(draft, [value], tracing.noise(draft.model, draft.recipe.preprocessing, size, seeds))
+            edit.observe(draft, live, tracing.noise(draft.model, draft.recipe.preprocessing, size, seeds))
             for seeds in ([0, 1], [0], [1])
         )
-        name = value.name or ""
-        return not _same(both[name], np.concatenate([one[name] for one in apart], holders[value]), 1)
+        for value in live:
+            name = value.name or ""
+            if not _same(both[name], np.concatenate([one[name] for one in apart], holders[value]), 1):
+                return True
+        return False
 
     try:
-        index = bisect.bisect_left(values, True, key=differs)
+        index = bisect.bisect_left(range(1, len(values) + 1), True, key=has_mixed)
     except Refused:
         return None  # the runtime's own message names the node
     return values[index].producer() if index < len(values) else None
