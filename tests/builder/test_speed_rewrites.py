@@ -74,9 +74,9 @@ def test_a_detr_has_no_head_to_cut_and_no_free_size():
 )
 @pytest.mark.parametrize("first", ["Identity", "Relu"])
 def test_pixels_go_in_as_bytes(kernel, pads, first):
-    source = "x" if first == "Identity" else "a"
-    text = f"(float[1,3,12,16] x) => (float[1,5,?,?] y) {{ a = {first}(x) y = Conv<strides=[2,2], pads={pads}>({source}, w) }}"
-    model = parse(text.replace("a = Identity(x) ", ""), w=random(5, 3, kernel, kernel))
+    before, source = ("", "x") if first == "Identity" else (f"a = {first}(x)", "a")
+    body = f"{before} y = Conv<strides=[2,2], pads={pads}>({source}, w)"
+    model = parse(f"(float[1,3,12,16] x) => (float[1,5,?,?] y) {{ {body} }}", w=random(5, 3, kernel, kernel))
     draft = draft_of(model, channels="bgr", mean=(0.4, 0.5, 0.6), std=(0.2, 0.3, 0.25))
     pixels, pre = np.random.default_rng(0).integers(0, 256, (1, 12, 16, 3), np.uint8), draft.recipe.preprocessing
     expected = run(model, feed(pre, {"x": "float32"}, pixels, [place(pre, 16, 12)])["x"])

@@ -4,7 +4,6 @@ import numpy as np
 import onnx
 import onnx.parser
 
-
 STRIDES = (8, 16, 32)
 ANCHORS = {8: [(9, 12), (14, 10), (20, 21)], 16: [(25, 30), (33, 24), (41, 40)], 32: [(50, 70), (75, 52), (90, 95)]}
 WIDTH = 32

@@ -26,10 +26,10 @@ from truebox.trial.subjects import surprises
 _MOST_IMAGES = 64
 _ROUNDS = 3
 _REMEDIES = {
-    "decoding": "Build with images of this size, so that large JPEGs are decoded at a reduced scale; or store them smaller.",
+    "decoding": "A build on images of this size decodes large JPEGs at a reduced scale. Or store them smaller.",
     "resizing": "`truebox build` tries a faster filter and decoding at a reduced scale.",
     "normalising": "`truebox build`, without --keep-io, moves this into the graph.",
-    "inference": "`truebox build` tries lower precisions and shape gears. Beyond that: a smaller --size, or more cores.",
+    "inference": "`truebox build` tries lower precisions and shape gears. Then: a smaller --size, or more cores.",
     "post-processing": "Raise --conf, so that fewer boxes and masks are decoded.",
 }
 
