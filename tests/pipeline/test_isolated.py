@@ -128,3 +128,14 @@ def test_even_a_hung_worker_does_not_outlive_a_killed_owner(tmp_path):
         (worker,) = psutil.Process(owner.pid).children()
         owner.kill()
     wait_until(is_gone, worker.pid)
+
+
+def test_work_is_cut_off_when_its_time_is_up_and_the_worker_goes_on():
+    import time
+
+    from truebox.pipeline.worker import Expired, Worker
+
+    with Worker() as worker:
+        with pytest.raises(Expired), worker.until(time.monotonic() + 0.2):
+            worker.call(time.sleep, 600)
+        assert worker.call(abs, -3) == 3

@@ -167,7 +167,7 @@ def _notes(search: Search, written: bool) -> Iterable[str]:
         yield f"{len(sample.items)} of the {sample.offered} images were used: copies count once, and time is limited."
     if search.skipped:
         yield f"Not tried within the budget of {wishes.budget:g} s: {'; '.join(dict.fromkeys(search.skipped))}."
-    if (over := time.monotonic() - search.deadline) > 1:
+    if (over := time.monotonic() - search.lab.started - wishes.budget) > 1:
         yield f"The budget was overrun by {over:.0f} s, since a build goes on until one candidate has passed."
     if written and wishes.canaries:
         yield "The bundle holds small copies of a few of your images, as canaries. --no-canaries leaves them out."

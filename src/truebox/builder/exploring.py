@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from truebox.builder import shortcuts
@@ -92,10 +92,22 @@ def _mend_faster(search: Search) -> None:
     if best and not search.has_time(f"repairing {worst.name}", 4):
         return
     deadline = (time.monotonic() + search.deadline) / 2
-    for phrase, subject in mend(search.lab, search.reference, worst.subject, worst.trial, deadline):
+    for phrase, subject in _in_time(search, worst, deadline):
         attempt = search.attempt(f"{worst.name}, {phrase}", subject)
         if attempt is None or search.passed(attempt):
             return
+
+
+def _in_time(search: Search, failed: Attempt, deadline: float) -> Iterator[tuple[str, Planned]]:
+    assert failed.trial is not None
+    repairs = mend(search.lab, search.reference, failed.subject, failed.trial, deadline)
+    while True:
+        repair = None
+        with search.in_time(f"repairing {failed.name}"):
+            repair = next(repairs, None)
+        if repair is None:
+            return
+        yield repair
 
 
 def _too_few(search: Search) -> bool:

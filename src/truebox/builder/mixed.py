@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -43,12 +44,13 @@ def try_int8(search: Search, name: str, floating: Planned) -> None:
         return
     if not search.has_time(f"mixed {name}", 4):
         return
-    try:
-        groups = _ranked(search, base)
-    except TrueboxError as error:
-        search.skipped.append(f"mixed {name} ({error.message})")
-        return
-    for keep in dict.fromkeys(kept_for(groups, share) for share in _HARM_LEFT):
+    groups: list[Group] = []
+    with search.in_time(f"mixed {name}"):
+        try:
+            groups = _ranked(search, base)
+        except TrueboxError as error:
+            logging.getLogger("truebox").warning("The layers could not be ranked for mixed int8. %s", error.message)
+    for keep in filter(None, dict.fromkeys(kept_for(groups, share) for share in _HARM_LEFT)):
         attempt = search.attempt(name.replace("int8", f"int8 but {len(keep)} layers", 1), quantised(base, keep))
         if attempt is None or not _promising(search, attempt, rival):
             return
@@ -88,8 +90,6 @@ def _ranked(search: Search, base: Planned) -> list[Group]:
     truth = lab.worker.call(_detect, exact, items)
     ranked = []
     for group in progress.track(groups, "Ranking layers by harm", len(groups)):
-        if not search.has_time("the ranking of layers", 1):
-            raise TrueboxError("out of time")
         others = [name for other in groups if other is not group for name in other.names]
         found = lab.worker.call(_detect, quantised(exact, others), items)
         ranked.append(replace(group, harm=sum(itertools.starmap(_harm, zip(truth, found, strict=True)))))

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import math
+import statistics
+import tempfile
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from truebox import progress
 from truebox.builder.outcome import Candidate
@@ -15,10 +20,11 @@ from truebox.gate.rules import margin
 from truebox.gate.verdict import Observed
 from truebox.pipeline.isolated import Isolated
 from truebox.pipeline.models import Compiled, Planned
-from truebox.pipeline.worker import Worker
+from truebox.pipeline.worker import Expired, Worker
 from truebox.trial.lab import Lab, Trial
 
 _FINALISTS, _FINAL_ROUNDS, _ROUNDS = 3, 5, 3
+_WRITING = 4.0  # seconds kept back, to start a worker again and write the bundle
 _CLOSE = 0.85
 """A candidate with this share of the best one's speed may, given how noisy timing is, really be the faster."""
 _CLEARLY_FASTER = 1.02
@@ -47,45 +53,63 @@ class Search:
     def __init__(self, lab: Lab, spare: Worker, reference: Observed, wishes: Wishes, each: float) -> None:
         """`each` is the seconds that the reference takes over an image."""
         self.lab, self.reference, self.wishes = lab, reference, wishes
-        self.deadline = lab.started + wishes.budget
+        self.deadline = lab.started + wishes.budget - _WRITING
         self.attempts: list[Attempt] = []
         self.skipped: list[str] = []
-        self._spare, self._longest = spare, 0.0
+        self._spare, self._durations = spare, list[float]()
         usable = [item for item, result in zip(lab.sample.items, reference.results, strict=True) if not result.error]
         self.calibration = tuple(item for item in lab.sample.pick(lab.sample.tuning) if item in usable)
         self._track = Track(usable, wishes.goal == "latency", min(0.2, wishes.budget / 400, 40 * each), each)
 
     def has_time(self, name: str, attempts: float = 1) -> bool:
-        """Whether this much more fits, with time left to race and to write. If not, `name` is recorded as skipped."""
-        fits = time.monotonic() + self._longest * (attempts + 1) < self.deadline
+        """Whether this much more is likely to fit. If not, `name` is recorded as skipped."""
+        fits = time.monotonic() + self._typical * attempts < self.deadline
         if not fits:
             self.skipped.append(name)
         return fits
 
+    @contextmanager
+    def in_time(self, name: str) -> Iterator[None]:
+        """Once something has passed, work that reaches the deadline is cut off, and `name` is recorded as skipped."""
+        expiry = self.deadline if self.best else math.inf
+        try:
+            with self.lab.worker.until(expiry), self._spare.until(expiry):
+                yield
+        except Expired:
+            self.skipped.append(name)
+
     def attempt(self, name: str, subject: Planned, cost: float = 1) -> Attempt | None:
-        """None if there is no time for `cost` ordinary attempts. Until something passes, there always is."""
-        rival = self.best
-        if rival and not self.has_time(name, cost):
+        """None if there is no time for it. It takes `cost` ordinary attempts. Until one passes, there is time."""
+        if self.best and not self.has_time(name, cost):
             return None
         started, attempt = time.monotonic(), Attempt(name, subject)
-        self.attempts.append(attempt)
-        try:
-            with progress.task(f"Compiling {name}"):
-                folder = self.lab.scratch / f"candidate-{len(self.attempts)}"
-                attempt.compiled = self.lab.worker.call(subject.compile, folder)
-            attempt.trial = self.lab.trial(self.reference, attempt.compiled, subject.plan.batch_gears, f"Trying {name}")
-            ran = attempt.trial.verdict.candidate.precision
-            if ran != subject.plan.precision:
-                attempt.problem = f"It was to run in {subject.plan.precision}, and ran in {ran}."
-            if "soundness" not in attempt.trial.verdict.broken:
-                with progress.task(f"Timing {name}"):
-                    attempt.timed = self._time(self.lab.open(attempt.compiled), rival)
-        except (Refused, Declined, Crashed, Unavailable) as error:
-            attempt.problem = error.message
-        except RuntimeError as error:  # an unforeseen error in the worker costs one candidate, not the build
-            attempt.problem = f"truebox failed on it, which is worth reporting: {error}"
-        self._longest = max(self._longest, (time.monotonic() - started) / cost)
-        return attempt
+        with self.in_time(name):
+            try:
+                self._try(attempt)
+            except (Refused, Declined, Crashed, Unavailable) as error:
+                attempt.problem = error.message
+            except RuntimeError as error:  # an unforeseen error in the worker costs one candidate, not the build
+                attempt.problem = f"truebox failed on it, which is worth reporting: {error}"
+            self.attempts.append(attempt)
+            self._durations.append((time.monotonic() - started) / cost)
+            return attempt
+        return None
+
+    def _try(self, attempt: Attempt) -> None:
+        plan = attempt.subject.plan
+        with progress.task(f"Compiling {attempt.name}"):
+            folder = Path(tempfile.mkdtemp(dir=self.lab.scratch)) / "model"
+            attempt.compiled = self.lab.worker.call(attempt.subject.compile, folder)
+        attempt.trial = self.lab.trial(self.reference, attempt.compiled, plan.batch_gears, f"Trying {attempt.name}")
+        if (ran := attempt.trial.verdict.candidate.precision) != plan.precision:
+            attempt.problem = f"It was to run in {plan.precision}, and ran in {ran}."
+        if "soundness" not in attempt.trial.verdict.broken:
+            with progress.task(f"Timing {attempt.name}"):
+                attempt.timed = self._time(self.lab.open(attempt.compiled), self.best)
+
+    @property
+    def _typical(self) -> float:
+        return statistics.median(self._durations or [0])
 
     def speed(self, attempt: Attempt) -> float:
         """By the user's goal; more is better."""
@@ -114,7 +138,7 @@ class Search:
             return None
         close = [a for a in self.attempts if self.passed(a) and self.speed(a) >= _CLOSE * self.speed(best)]
         finalists = sorted(close, key=self.speed, reverse=True)[:_FINALISTS]
-        if len(finalists) > 1 and time.monotonic() + self._longest < self.deadline:
+        if len(finalists) > 1 and time.monotonic() + 1.5 * self._typical < self.deadline:
             try:
                 self._race(finalists)
             except Crashed as error:
@@ -141,7 +165,7 @@ class Search:
             for running in opened:
                 self._track.warm_up(running)
             rounds = progress.track(range(_FINAL_ROUNDS), "Racing the finalists", _FINAL_ROUNDS)
-            speeds = self._track.race(opened, rounds, self.deadline - 2)
+            speeds = self._track.race(opened, rounds, self.deadline)
         before = finalists[0].timed
         for attempt in self.attempts:  # the others keep their ratios to the leader
             attempt.timed = attempt.timed and before and _scaled(attempt.timed, speeds[0], before)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import math
 import os
 import pickle
 import queue
@@ -17,6 +18,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from typing import IO, Any, Self, TypeVar
@@ -45,6 +47,10 @@ class Died(Crashed):
         return self.cause.startswith("hung")
 
 
+class Expired(Exception):
+    """The time allowed by `Worker.until` ran out. The worker has been stopped."""
+
+
 def patience() -> float:
     """Seconds that one image may take before the worker is taken to have hung."""
     try:
@@ -64,6 +70,7 @@ class Worker:
 
     def __init__(self) -> None:
         self.holding: object = None
+        self._expiry = math.inf
         self._process: subprocess.Popen[bytes] | None = None
         self._start()
 
@@ -102,6 +109,15 @@ class Worker:
         if self._process is not None and self._process.poll() is not None:
             self.close()
 
+    @contextlib.contextmanager
+    def until(self, expiry: float) -> Iterator[None]:
+        """Within the block, work that is still going at this `time.monotonic()` is cut off with `Expired`."""
+        self._expiry = expiry
+        try:
+            yield
+        finally:
+            self._expiry = math.inf
+
     def ready(self) -> bool:
         return not self._inbox.empty()
 
@@ -109,10 +125,12 @@ class Worker:
         """The next ("yield", value) or ("return", value)."""
         while True:
             try:
-                kind, value = self._inbox.get(timeout=timeout)
+                if (left := self._expiry - time.monotonic()) <= 0:
+                    raise queue.Empty
+                kind, value = self._inbox.get(timeout=min(timeout, left))
             except queue.Empty:
                 self.close()
-                raise _hang(timeout) from None
+                raise Expired if left < timeout else _hang(timeout) from None
             if kind == "log":
                 logging.getLogger("truebox").log(value[0], "%s", value[1])
             elif kind == "raise":
