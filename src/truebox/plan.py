@@ -44,6 +44,11 @@ class Plan(Data):
     decoding_scales: tuple[Literal[2, 4, 8], ...] = ()
     fast_resize: bool = False
 
+    @property
+    def shortcuts(self) -> int:
+        """How many of the three it takes."""
+        return sum(map(bool, (self.shape_gears, self.decoding_scales, self.fast_resize)))
+
     def then(self, name: str, **options: JsonValue) -> Plan:
         """A copy with one more rewrite."""
         return self.but(rewrites=(*self.rewrites, Step(name=name, options=options)))

@@ -45,7 +45,7 @@ def build(
     batch: Sequence[int] = (),
     keep_io: bool = False,
     plan: str | os.PathLike[str] | None = None,
-    budget: float = Wishes.budget,
+    budget: float | None = None,
     canaries: bool = True,
     conf: float = Rules.conf,
     min_agreement: float = Rules.min_agreement,
@@ -108,7 +108,7 @@ def _observe_reference(lab: Lab, reference: Resolved, wishes: Wishes) -> tuple[O
         lab.open(reference.subject)
         started = time.monotonic()
         found = lab.observe(reference, some, "Timing the reference").results
-        affordable = wishes.budget * _REFERENCE_SHARE * len(some) / (time.monotonic() - started)
+        affordable = wishes.seconds(lab.sample.offered) * _REFERENCE_SHARE * len(some) / (time.monotonic() - started)
         confident = sum(int((result.detections.scores >= lab.rules.conf).sum()) for result in found)
         needed = 4 * ENOUGH_DETECTIONS * len(some) / max(confident, 0.1)
         lab.thin(int(max(affordable, needed, _FEWEST_IMAGES)))
@@ -166,8 +166,8 @@ def _notes(search: Search, written: bool) -> Iterable[str]:
     if len(sample.items) < sample.offered:
         yield f"{len(sample.items)} of the {sample.offered} images were used: copies count once, and time is limited."
     if search.skipped:
-        yield f"Not tried within the budget of {wishes.budget:g} s: {'; '.join(dict.fromkeys(search.skipped))}."
-    if (over := time.monotonic() - search.lab.started - wishes.budget) > 1:
+        yield f"Not tried within the budget of {search.budget:g} s: {'; '.join(dict.fromkeys(search.skipped))}."
+    if (over := time.monotonic() - search.lab.started - search.budget) > 1:
         yield f"The budget was overrun by {over:.0f} s, since a build goes on until one candidate has passed."
     if written and wishes.canaries:
         yield "The bundle holds small copies of a few of your images, as canaries. --no-canaries leaves them out."

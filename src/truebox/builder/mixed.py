@@ -18,8 +18,9 @@ from truebox.media.sources import Item
 from truebox.pipeline.models import Planned
 from truebox.pipeline.subject import Settings
 from truebox.plan import Plan
+from truebox.repair.bench import flattened
 
-_GROUPS = 20
+_GROUPS = 16
 _RANKING_IMAGES = 8
 _HARM_LEFT = (0.5, 0.25, 0.1)
 _WORTHWHILE = 1.08
@@ -85,7 +86,9 @@ def _ranked(search: Search, base: Planned) -> list[Group]:
     lab = search.lab
     richest = sorted(lab.sample.tuning, key=lambda i: -float(search.reference.results[i].detections.scores[:20].sum()))
     items = [item for item in lab.sample.pick(richest) if item in search.calibration][:_RANKING_IMAGES]
-    exact = base.but(precision="fp32", shape_gears=(), batch_gears=(1,))
+    exact = replace(flattened(lab, base), calibration=base.calibration).but(
+        precision="fp32", shape_gears=(), batch_gears=(1,)
+    )
     groups = lab.worker.call(_grouped, exact)
     truth = lab.worker.call(_detect, exact, items)
     ranked = []

@@ -23,7 +23,7 @@ from truebox.pipeline.models import Compiled, Planned
 from truebox.pipeline.worker import Expired, Worker
 from truebox.trial.lab import Lab, Trial
 
-_FINALISTS, _FINAL_ROUNDS, _ROUNDS = 3, 5, 3
+_FINALISTS, _FINAL_ROUNDS, _ROUNDS = 3, 7, 3
 _WRITING = 4.0  # seconds kept back, to start a worker again and write the bundle
 _CLOSE = 0.85
 """A candidate with this share of the best one's speed may, given how noisy timing is, really be the faster."""
@@ -53,13 +53,14 @@ class Search:
     def __init__(self, lab: Lab, spare: Worker, reference: Observed, wishes: Wishes, each: float) -> None:
         """`each` is the seconds that the reference takes over an image."""
         self.lab, self.reference, self.wishes = lab, reference, wishes
-        self.deadline = lab.started + wishes.budget - _WRITING
+        self.budget = wishes.seconds(lab.sample.offered)
+        self.deadline = lab.started + self.budget - _WRITING
         self.attempts: list[Attempt] = []
         self.skipped: list[str] = []
         self._spare, self._durations = spare, list[float]()
         usable = [item for item, result in zip(lab.sample.items, reference.results, strict=True) if not result.error]
         self.calibration = tuple(item for item in lab.sample.pick(lab.sample.tuning) if item in usable)
-        self._track = Track(usable, wishes.goal == "latency", min(0.2, wishes.budget / 400, 40 * each), each)
+        self._track = Track(usable, wishes.goal == "latency", min(0.2, self.budget / 400, 40 * each), each)
 
     def has_time(self, name: str, attempts: float = 1) -> bool:
         """Whether this much more is likely to fit. If not, `name` is recorded as skipped."""
@@ -129,15 +130,19 @@ class Search:
 
     @property
     def best(self) -> Attempt | None:
-        return max(filter(self.passed, self.attempts), key=self.speed, default=None)
+        """The one to build on. Among those that timing cannot tell apart, it is the one that plainly does least."""
+        return max(self._close(), key=lambda a: (a.subject.plan.shortcuts, self.speed(a)), default=None)
+
+    def _close(self) -> list[Attempt]:
+        passed = sorted(filter(self.passed, self.attempts), key=self.speed, reverse=True)
+        return [attempt for attempt in passed if self.speed(attempt) >= _CLOSE * self.speed(passed[0])]
 
     def finish(self) -> Attempt | None:
         """Races the closest again, each in its own process. Of those about as fast, the truest wins."""
         best = self.best
         if best is None:
             return None
-        close = [a for a in self.attempts if self.passed(a) and self.speed(a) >= _CLOSE * self.speed(best)]
-        finalists = sorted(close, key=self.speed, reverse=True)[:_FINALISTS]
+        finalists = list(dict.fromkeys((best, *self._close())))[:_FINALISTS]
         if len(finalists) > 1 and time.monotonic() + 1.5 * self._typical < self.deadline:
             try:
                 self._race(finalists)

@@ -22,7 +22,7 @@ class Wishes:
     batches: tuple[int, ...] = ()
     keep_io: bool = False
     plan: Path | None = None
-    budget: float = 270
+    budget: float | None = None
     canaries: bool = True
 
     def __post_init__(self) -> None:
@@ -32,12 +32,16 @@ class Wishes:
             as_precision(self.precision)
         if self.goal not in ("throughput", "latency"):
             raise BadInput(f"There is no goal called {self.goal!r}.", "Use throughput or latency.")
-        if not self.budget > 0:
+        if self.budget is not None and not self.budget > 0:
             raise BadInput(f"The budget is {self.budget:g} seconds.", "Give a positive number.")
         if any(batch < 1 for batch in self.batches):
             raise BadInput("A batch size is less than 1.", "Give sizes such as 1, 2 and 4.")
         if self.plan and (self.runtime or self.precision or self.device or self.size or self.batches or self.keep_io):
             raise BadInput("A plan already settles the runtime, precision, size, batches and inputs.", "Give it alone.")
+
+    def seconds(self, images: int) -> float:
+        """The budget: by default, under three minutes for a hundred images and under five for any number."""
+        return self.budget or min(280, max(170, 70 + images))
 
     def allows(self, precision: str) -> bool:
         return self.precision in (None, precision)

@@ -23,7 +23,9 @@ def command(
     batch: options.Batches = None,
     keep_io: Annotated[bool, typer.Option("--keep-io", help="Leave the graph's inputs and outputs alone.")] = False,
     plan: Annotated[Path | None, typer.Option(metavar="FILE", help="Rebuild this plan.json, with no search.")] = None,
-    budget: Annotated[float, typer.Option(metavar="SECONDS", help="Stop searching in time to end by then.")] = 270,
+    budget: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="End by then. By default, 170 to 280.")
+    ] = None,
     canaries: Annotated[bool, typer.Option(help="Keep a few of the images, to check other machines by.")] = True,
     conf: options.GateConf = 0.3,
     min_agreement: options.MinAgreement = 0.95,

@@ -13,7 +13,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from queue import LifoQueue
 
 import numpy as np
 
@@ -26,13 +25,14 @@ from truebox.media.resize import paint
 from truebox.media.sources import Item
 from truebox.pipeline.ordered import ordered_map
 from truebox.pipeline.stills import Still, stills
+from truebox.pipeline.streams import Streams
 from truebox.pipeline.subject import Running, Settings
 from truebox.placement import Placement, in_gear, place
 from truebox.plan import Plan, Ran
 from truebox.recipe import Grid, Recipe
 from truebox.runtimes import machine
 from truebox.runtimes.base import Engine
-from truebox.tensors import Array, Infer, Tensors
+from truebox.tensors import Array, Tensors
 
 _AHEAD = 4  # batches for each thread
 
@@ -63,9 +63,7 @@ class Pipeline(Running):
         cores = machine.cores()
         streams, _ = plan.share(cores)
         self.threads = max(streams, min(cores, 2 * streams))
-        self._streams: LifoQueue[Infer] = LifoQueue()
-        for _ in range(streams):
-            self._streams.put(engine.stream())
+        self._streams = Streams([engine.stream() for _ in range(streams)])
 
     @property
     def ran(self) -> Ran:
@@ -140,7 +138,7 @@ class Pipeline(Running):
         started = time.perf_counter()
         inputs = self._feed(group, gear)
         fed = time.perf_counter()
-        infer = self._streams.get()
+        infer = self._streams.take()
         try:
             outputs = infer(inputs)
             inferred = time.perf_counter()
@@ -157,7 +155,7 @@ class Pipeline(Running):
         except Refused as error:
             failure = error.message
         finally:
-            self._streams.put(infer)
+            self._streams.give_back(infer)
         if len(group) == 1 or settings.strict:
             for work in group:
                 work.error = failure

@@ -6,6 +6,7 @@ import functools
 import re
 import threading
 from collections import Counter
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 _HINTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
 _PRECISIONS = {"f32": "fp32", "f16": "fp16", "bf16": "bf16", "u8": "int8", "i8": "int8"}
 _CAPABILITIES: dict[str, Precision] = {"FP32": "fp32", "FP16": "fp16", "BF16": "bf16", "INT8": "int8"}
+_MOST_COPIED = 512 * 2**20  # bytes
 _HEAVY_LAYERS = {"Convolution", "Deconvolution", "FullyConnected", "MatMul"}
 
 _Shapes: TypeAlias = tuple[tuple[int, ...], ...]
@@ -66,19 +68,27 @@ class OpenVino(Runtime):
             raise Refused(
                 f"OpenVINO cannot read {path}: {_gist(error)}", "An .xml model needs its .bin file beside it."
             ) from error
-        return _Engine(model, plan, support.version)
+        weights = sum(op.get_byte_size() for op in model.get_ops() if op.get_type_name() == "Constant")
+        return _Engine(model, plan, support.version, weights)
 
 
 class _Engine(Engine):
-    """Where the canvas comes in a few known shapes, each is compiled as a static model on first use."""
+    """Where the canvas comes in a few known shapes, each is compiled as a static model on first use.
 
-    def __init__(self, model: Any, plan: Plan, version: str) -> None:
+    A model compiled for one stream runs in the caller's thread. One compiled for several hands each image to a thread
+    of its own, which leaves a sixth of the cores' time idle on a small model. So each stream compiles its own copy,
+    unless the copies' weights would take too much memory.
+    """
+
+    def __init__(self, model: Any, plan: Plan, version: str, weights: int) -> None:
         self.inputs = tuple(_spec(port, f"input{index}") for index, port in enumerate(model.inputs))
         self.outputs = tuple(_spec(port, f"output{index}") for index, port in enumerate(model.outputs))
         self._model, self._version = model, version
         self._static = plan.recipe.preprocessing.has_fixed_canvas
         self._float = str(plan.options.get("float", "fp32" if plan.precision == "int8" else plan.precision))
         streams, threads = plan.share(machine.cores())
+        self._shared = streams * weights * (1 + len(plan.shape_gears)) > _MOST_COPIED
+        streams = streams if self._shared else 1
         self._config = {
             # Left to itself it picks bf16, and says nothing.
             "INFERENCE_PRECISION_HINT": _HINTS[self._float],
@@ -87,7 +97,7 @@ class _Engine(Engine):
             "ENABLE_CPU_PINNING": False,
         }
         self._compiled: dict[_Shapes, Any] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     @property
     def ran(self) -> Ran:
@@ -131,20 +141,22 @@ class _Engine(Engine):
         return array
 
     def _compile(self, shapes: _Shapes) -> Any:
-        with self._lock:
-            if shapes not in self._compiled:
-                try:
+        with self._lock if self._shared else nullcontext():
+            if self._shared and shapes in self._compiled:
+                return self._compiled[shapes]
+            try:
+                with self._lock:
                     model = self._model.clone()
-                    if shapes:
-                        model.reshape({index: list(shape) for index, shape in enumerate(shapes)})
-                    compiled = _core().compile_model(model, "CPU", self._config)
-                except RuntimeError as error:
-                    raise Refused(f"OpenVINO cannot compile the graph: {_gist(error)}") from error
-                used = _PRECISIONS.get(compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name())
-                if used != self._float:
-                    raise Unavailable(f"OpenVINO was asked for {self._float} and chose {used}.", "Ask for fp32.")
-                self._compiled[shapes] = compiled
-            return self._compiled[shapes]
+                if shapes:
+                    model.reshape({index: list(shape) for index, shape in enumerate(shapes)})
+                compiled = _core().compile_model(model, "CPU", self._config)
+            except RuntimeError as error:
+                raise Refused(f"OpenVINO cannot compile the graph: {_gist(error)}") from error
+            used = _PRECISIONS.get(compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name())
+            if used != self._float:
+                raise Unavailable(f"OpenVINO was asked for {self._float} and chose {used}.", "Ask for fp32.")
+            self._compiled[shapes] = compiled
+            return compiled
 
 
 def _spec(port: Any, default_name: str) -> TensorSpec:
