@@ -6,8 +6,9 @@ import itertools
 import logging
 import os
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Self
 
 from truebox.detections import Detections, Result
@@ -54,7 +55,7 @@ class Detector:
 
         An iterable is read only a little ahead of the results, possibly from another thread.
         """
-        return self._stream(expand(sources))  # type: ignore[arg-type]
+        return self._stream(expand(sources), live=not isinstance(sources, Sized | os.PathLike))  # type: ignore[arg-type]
 
     def close(self) -> None:
         self._running = None
@@ -71,17 +72,17 @@ class Detector:
             raise BadInput("The detector is closed.", "Load it again.")
         return self._running
 
-    def _stream(self, items: Iterable[Item]) -> Iterator[Result]:
-        running = self._open()
+    def _stream(self, items: Iterable[Item], live: bool = False) -> Iterator[Result]:
+        running, settings = self._open(), replace(self._settings, live=live)
         if not isinstance(running, Isolated):
-            yield from running.stream(items, self._settings)
+            yield from running.stream(items, settings)
             return
         if self._streaming == threading.get_ident():
             raise BadInput("An isolated detector is still in the middle of a stream.", "Finish or close that first.")
         with self._turn:
             self._streaming = threading.get_ident()
             try:
-                with closing(running.stream(items, self._settings)) as results:
+                with closing(running.stream(items, settings)) as results:
                     for result in results:
                         yield result
                         self._open()  # or a stream that outlives `close` starts a worker that nothing ends

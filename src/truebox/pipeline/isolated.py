@@ -62,7 +62,7 @@ class Isolated(Running):
             self._worker.close()
 
     def stream(self, items: Iterable[Item], settings: Settings) -> Generator[Result, None, None]:
-        feed = _Feed(iter(items), window=max(16, 4 * machine.cores()) * max(settings.batch or 0, 4))
+        feed = _Feed(iter(items), window=max(16, 6 * machine.cores()) * max(settings.batch or 0, 4))
         alone = strikes = guilty_in_a_row = idle_deaths = 0
         hopeless, suspected = _HOPELESS, False
         while True:

@@ -1,6 +1,6 @@
 """Decoding, resizing, inference and post-processing around one engine.
 
-Each thread takes a batch through every stage, so its pixels stay in that core's cache and no stage waits for
+Each thread takes a few images through every stage, so its pixels stay in that core's cache and no stage waits for
 another. Threads share the engine's streams, and overlap because every heavy step releases the GIL.
 """
 
@@ -24,6 +24,7 @@ from truebox.media.images import read_picture
 from truebox.media.resize import paint
 from truebox.media.sources import Item
 from truebox.pipeline.ordered import ordered_map
+from truebox.pipeline.portions import portions
 from truebox.pipeline.stills import Still, stills
 from truebox.pipeline.streams import Streams
 from truebox.pipeline.subject import Running, Settings
@@ -34,7 +35,8 @@ from truebox.runtimes import machine
 from truebox.runtimes.base import Engine
 from truebox.tensors import Array, Tensors
 
-_AHEAD = 4  # batches for each thread
+_AHEAD = 3  # portions for each thread
+_LARGEST_PORTION, _PORTION_SECONDS = 8, 0.2
 
 
 @dataclass(slots=True)
@@ -59,6 +61,7 @@ class Pipeline(Running):
         self._dtypes = {spec.name: spec.dtype for spec in engine.inputs}
         self._check_names()
         self._fixed_batch = self._declared_batch()
+        self._portion = 1
         self._cell = coarsest_stride(recipe)
         cores = machine.cores()
         streams, _ = plan.share(cores)
@@ -78,9 +81,9 @@ class Pipeline(Running):
         waiting = stills(items)
         for still in itertools.islice(waiting, settings.alone):
             yield from self._process([still], recipe, settings)
-        batches = _batched(waiting, size)
+        shares = portions(waiting, size, self.threads, lambda: 1 if settings.live else self._portion)
         for results in ordered_map(
-            lambda batch: self._process(batch, recipe, settings), batches, self.threads, self.threads * _AHEAD
+            lambda share: self._process(share, recipe, settings, size), shares, self.threads, self.threads * _AHEAD
         ):
             yield from results
 
@@ -95,14 +98,20 @@ class Pipeline(Running):
             raise BadInput(f"{item.source}: {work.error}")
         return self._feed([work], self._fixed_batch or 1)
 
-    def _process(self, batch: Sequence[Still], recipe: Recipe, settings: Settings) -> list[Result]:
-        works = [self._prepare(still) for still in batch]
+    def _process(self, share: Sequence[Still], recipe: Recipe, settings: Settings, batch: int = 1) -> list[Result]:
+        started = time.perf_counter()
+        works = [self._prepare(still) for still in share]
         by_canvas: dict[tuple[int, int], list[_Work]] = {}
         for work in works:
             if work.place is not None:
                 by_canvas.setdefault(work.place.canvas, []).append(work)
         for group in by_canvas.values():
-            self._detect(group, recipe, settings)
+            for start in range(0, len(group), batch):
+                self._detect(group[start : start + batch], recipe, settings)
+        if by_canvas:
+            self._portion = min(
+                _LARGEST_PORTION, int(_PORTION_SECONDS * len(works) / (time.perf_counter() - started + 1e-6))
+            )
         return [self._result(work) for work in works]
 
     def _prepare(self, still: Still) -> _Work:
@@ -215,22 +224,6 @@ class Pipeline(Running):
         else:
             return
         raise BadInput(f"The recipe {problem}.", "Correct the tensor names in the recipe.")
-
-
-def _batched(waiting: Iterator[Still], size: int) -> Iterator[list[Still]]:
-    """A source's error comes after the images that it gave before it."""
-    batch: list[Still] = []
-    try:
-        for still in waiting:
-            batch.append(still)
-            if len(batch) == size:
-                yield batch
-                batch = []
-    except Exception:
-        yield batch
-        raise
-    if batch:
-        yield batch
 
 
 def spare_scale(placed: Placement) -> int:

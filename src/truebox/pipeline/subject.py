@@ -23,6 +23,7 @@ class Settings:
 
     `iou` overrides the recipe's NMS threshold, and `batch` the plan's largest gear. `strict` searches whole outputs
     for NaN, and not only the detections kept. The first `alone` images run one at a time, with nothing read ahead.
+    A `live` source may be slow to give its next image, so none waits for more than its own batch.
     """
 
     conf: float = RUN_CONF
@@ -30,6 +31,7 @@ class Settings:
     batch: int | None = None
     strict: bool = False
     alone: int = 0
+    live: bool = False
 
     def __post_init__(self) -> None:
         for name, value in (("conf", self.conf), ("iou", self.iou)):
