@@ -29,8 +29,8 @@ def explore(search: Search, model: Planned, supports: list[Support]) -> None:
     if _too_few(search):
         return
     plain = worker.call(prepare, model, wishes, False)
-    # A rewrite may have done harm; and a graph that came quantised may be at its best as it is.
-    if (search.best is None and wishes.precision != "int8") or (plain.is_quantised and not tuned.is_quantised):
+    harmed = search.best is None and wishes.precision != "int8"  # by a rewrite, perhaps
+    if harmed:
         _try_runtimes(search, plain, supports, _AS_IT_IS)
     _mend_faster(search)
 
@@ -41,6 +41,8 @@ def explore(search: Search, model: Planned, supports: list[Support]) -> None:
     add(shortcuts.BEFORE_INT8)
     if wishes.allows("int8") and not tuned.is_quantised:
         _try_int8(search, tuned, supports)
+    if plain.is_quantised and not tuned.is_quantised and not harmed:  # it may be at its best as it came
+        _try_runtimes(search, plain, supports, _AS_IT_IS)
     if added_to is None:
         add(shortcuts.BEFORE_INT8)
     add(shortcuts.AFTER_INT8)

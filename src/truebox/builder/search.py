@@ -24,7 +24,7 @@ from truebox.pipeline.worker import Expired, Worker
 from truebox.trial.lab import Lab, Trial
 
 _FINALISTS, _FINAL_ROUNDS, _ROUNDS = 3, 7, 3
-_WRITING = 4.0  # seconds kept back, to start a worker again and write the bundle
+_WRITING = 7.0  # seconds kept back, to start a worker again and write the bundle
 _CLOSE = 0.85
 """A candidate with this share of the best one's speed may, given how noisy timing is, really be the faster."""
 _CLEARLY_FASTER = 1.02

@@ -45,6 +45,9 @@ class Engine(ABC):
     @abstractmethod
     def ran(self) -> Ran: ...
 
+    def cache_in(self, folder: Path) -> None:  # noqa: B027  (only some runtimes compile as they load)
+        """Offers a folder in which to keep, and look for, whatever is compiled from now on."""
+
     @abstractmethod
     def stream(self) -> Infer:
         """A way to run the model that may be used at the same time as the other streams, by one thread at a time.

@@ -113,6 +113,9 @@ class _Engine(Engine):
         detail = f"{layers[low]} of {layers.total()} layers; the rest in {self._float}"
         return Ran("openvino", "cpu", low, self._version, detail)
 
+    def cache_in(self, folder: Path) -> None:
+        self._config["CACHE_DIR"] = str(folder)
+
     def stream(self) -> Infer:
         requests: dict[_Shapes, Any] = {}
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from truebox.bundle.cache import cache_for
 from truebox.bundle.manifest import Bundle, Machine
 from truebox.detections import Detections
 from truebox.errors import Refused, Unavailable
@@ -45,6 +46,8 @@ class Bundled:
                 raise
             raise Unavailable(f"This bundle cannot run on this machine: {error.message}", rebuild) from None
         here = Machine.here(self.bundle.compiled.plan.runtime)
+        if folder := cache_for(self.bundle, here):
+            pipeline.engine.cache_in(folder)
         if not self.replay or here == manifest.machine:
             return pipeline
         changes = (

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import cv2
 
-from truebox.bundle.manifest import Machine
+from truebox.bundle.manifest import Machine, read_bundle
 from truebox.bundle.write import write_bundle
 from truebox.media.images import read_picture
 from truebox.media.resize import resize
 from truebox.media.sources import Item
 from truebox.pipeline.models import Compiled
 from truebox.pipeline.subject import Settings
-from truebox.trial.canaries import CANARY_CONF
+from truebox.trial.canaries import CANARY_CONF, Bundled
 from truebox.trial.lab import Lab, Trial
 
 CANARIES = 4
@@ -30,6 +30,10 @@ def keep(lab: Lab, compiled: Compiled, source: Path, trial: Trial, output: Path,
     expected = [(image, result.detections) for image, result in zip(images, results, strict=True)]
     machine = lab.worker.call(Machine.here, compiled.plan.runtime)
     write_bundle(output, compiled, source, trial.verdict.to_json(), machine, expected)
+    # One image through each gear fills the cache, so that even the first run starts quickly.
+    by_gear = {result.via: index for index, result in zip(trial.indices, trial.candidate.results, strict=True)}
+    running = lab.open(Bundled(read_bundle(output.absolute())))
+    list(running.stream(lab.sample.pick(by_gear.values()), Settings(batch=1)))
 
 
 def _small_copy(item: Item) -> bytes:

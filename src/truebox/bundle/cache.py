@@ -1,0 +1,38 @@
+"""Where a runtime may keep what it compiled from a bundle, so that the next start is quicker.
+
+Nothing depends on it: it is outside the bundle, and may be deleted or unwritable.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from truebox.bundle.manifest import Bundle, Machine
+
+CACHE_VARIABLE = "TRUEBOX_CACHE"
+_MOST_KEPT = 8
+
+
+def cache_for(bundle: Bundle, here: Machine) -> Path | None:
+    """A folder for these files on this machine alone. The least recently used folders are removed."""
+    key = hashlib.sha256(repr((sorted(bundle.manifest.files.items()), here)).encode()).hexdigest()[:24]
+    try:
+        folder = _root() / "compiled" / key
+        folder.mkdir(parents=True, exist_ok=True)
+        os.utime(folder)
+        for stale in sorted(folder.parent.iterdir(), key=lambda each: each.stat().st_mtime)[:-_MOST_KEPT]:
+            shutil.rmtree(stale, ignore_errors=True)
+    except (OSError, RuntimeError):  # no home folder, or a read-only one
+        return None
+    return folder if os.access(folder, os.W_OK) else None
+
+
+def _root() -> Path:
+    if chosen := os.environ.get(CACHE_VARIABLE):
+        return Path(chosen).absolute()
+    usual = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
+    return Path(usual or Path.home() / ".cache") / "truebox"
