@@ -42,6 +42,10 @@ class Unavailable(TrueboxError):
     status = Status.UNAVAILABLE
 
 
+class Absent(Unavailable):
+    """This machine shows no sign of a runtime's hardware, so a build that did not ask for it has nothing to say."""
+
+
 class Refused(BadInput):
     """A runtime would not compile or run a graph."""
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Unpack
 
 from truebox.builder.exploring import explore
 from truebox.builder.outcome import Build
@@ -19,12 +20,13 @@ from truebox.formats.documents import read_document
 from truebox.gate.rules import ENOUGH_DETECTIONS, judge
 from truebox.gate.verdict import Observed, Rules
 from truebox.media.sources import Source
+from truebox.overrides import Overrides, Reading
 from truebox.pipeline.models import Planned
 from truebox.pipeline.worker import Worker
 from truebox.plan import Plan
 from truebox.trial.keeping import keep
 from truebox.trial.lab import Lab
-from truebox.trial.reading import Overrides, Resolved, with_labels
+from truebox.trial.reading import Resolved, with_labels
 from truebox.trial.subjects import parse
 
 MOST_IMAGES = 400
@@ -49,9 +51,7 @@ def build(
     canaries: bool = True,
     conf: float = Rules.conf,
     min_agreement: float = Rules.min_agreement,
-    family: str | None = None,
-    recipe: str | os.PathLike[str] | None = None,
-    labels: str | os.PathLike[str] | None = None,
+    **reading: Unpack[Reading],
 ) -> Build:
     """Writes the fastest bundle that sees what `model` sees on `images`. If none does, the result is false.
 
@@ -60,7 +60,7 @@ def build(
     batches, plan_file = tuple(sorted(set(batch))), Path(plan) if plan else None
     wishes = Wishes(runtime, precision, device, goal, size, batches, keep_io, plan_file, budget, canaries)
     with Lab(images, Rules(conf, min_agreement), MOST_IMAGES) as lab:
-        return build_in(lab, model, Path(output), wishes, Overrides.of(family, recipe, labels))
+        return build_in(lab, model, Path(output), wishes, Overrides.of(**reading))
 
 
 def build_in(lab: Lab, written: str | os.PathLike[str], output: Path, wishes: Wishes, overrides: Overrides) -> Build:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pkgutil
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -18,8 +19,20 @@ from truebox.runtimes.base import Support
 _FLOATS: tuple[Precision, ...] = ("bf16", "fp16", "fp32")  # the likeliest to be fastest first, in case time runs out
 _AS_IT_IS = ", graph as it is"
 
+EXPLORERS: dict[str, str] = {}
+"""Runtimes that need plans of their own, each with a function like `explore_together` that is given those runtimes."""
+
 
 def explore(search: Search, model: Planned, supports: list[Support]) -> None:
+    """Accelerators go first, in case time runs out."""
+    groups: dict[str, list[Support]] = {}
+    for support in supports:
+        groups.setdefault(EXPLORERS.get(support.runtime, f"{__name__}:explore_together"), []).append(support)
+    for explorer, group in sorted(groups.items(), key=lambda pair: not pair[1][0].accelerator):
+        pkgutil.resolve_name(explorer)(search, model.but(device=search.wishes.device), group)
+
+
+def explore_together(search: Search, model: Planned, supports: list[Support]) -> None:
     """Finds the fastest runtime and float precision, then adds to it one shortcut at a time."""
     wishes, worker = search.wishes, search.lab.worker
     supports = supports[::-1]  # the reference's runtime last

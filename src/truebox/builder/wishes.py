@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from truebox.errors import BadInput, Unavailable
+from truebox.errors import Absent, BadInput, Unavailable
 from truebox.pipeline.worker import Worker
 from truebox.runtimes import RUNTIMES, check_name, support_of
 from truebox.runtimes.base import Support
@@ -55,7 +55,8 @@ class Wishes:
             except Unavailable as error:
                 if self.runtime:
                     raise
-                notes.append(f"{error.message} Its candidates were not tried.")
+                if not isinstance(error, Absent):
+                    notes.append(f"{name} was not tried. {error}")
                 continue
             if self.runtime and not support.deploys:
                 raise BadInput(f"{name} imitates a device, and is not for deploying.", "Use it with `truebox verify`.")
@@ -64,6 +65,6 @@ class Wishes:
         if not able:
             have = "; ".join(f"{support.runtime} runs {', '.join(support.precisions)}" for support in found)
             raise Unavailable(f"Nothing here can run {self.precision or 'a model'}. {have}.", "See `truebox doctor`.")
-        if self.device:
-            raise Unavailable(f"There is no device {self.device}: the runtimes use the CPU.", "Leave out --device.")
-        return able, notes
+        max(able, key=lambda support: support.devices).require_device(self.device)
+        able = [support for support in able if self.device < support.devices]
+        return able, notes + list(dict.fromkeys(support.untried for support in able if support.untried))

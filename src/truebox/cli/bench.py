@@ -7,23 +7,21 @@ import typer
 from truebox.cli import options, terminal
 
 
+@options.with_overrides(*options.MODEL)
 def command(
     subjects: Annotated[list[str], typer.Argument(metavar="SUBJECT...", help="Bundles and models to compare.")],
     images: options.Images,
     conf: Annotated[float, typer.Option(metavar="X", help="The lowest score kept.")] = 0.25,
     batch: Annotated[int | None, typer.Option(metavar="N", help="Images in a batch, if not the plan's.")] = None,
     seconds: Annotated[float, typer.Option(metavar="S", min=0, help="How long to time each subject.")] = 6,
-    family: options.Family = None,
-    recipe: options.RecipeFile = None,
-    labels: options.Labels = None,
+    overrides: options.Overrides = options.NONE,
     as_json: options.Json = False,
 ) -> None:
     """Measure speed, and show where the time goes."""
     from truebox.measure.bench import bench
     from truebox.pipeline.subject import Settings
-    from truebox.trial.reading import Overrides
 
-    timings = bench(subjects, images, Settings(conf, batch=batch), Overrides.of(family, recipe, labels), seconds)
+    timings = bench(subjects, images, Settings(conf, batch=batch), overrides, seconds)
     if as_json:
         terminal.show_json({"subjects": [timing.to_json() for timing in timings]})
         return

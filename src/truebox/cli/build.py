@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from truebox.builder.outcome import Build
 
 
+@options.with_overrides(*options.MODEL)
 def command(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="An ONNX detector or segmenter.")],
     images: options.Images,
@@ -29,9 +30,7 @@ def command(
     canaries: Annotated[bool, typer.Option(help="Keep a few of the images, to check other machines by.")] = True,
     conf: options.GateConf = 0.3,
     min_agreement: options.MinAgreement = 0.95,
-    family: options.Family = None,
-    recipe: options.RecipeFile = None,
-    labels: options.Labels = None,
+    overrides: options.Overrides = options.NONE,
     report: options.Report = None,
     as_json: options.Json = False,
 ) -> int:
@@ -41,12 +40,10 @@ def command(
     from truebox.gate.verdict import Rules
     from truebox.staging import require_writable
     from truebox.trial.lab import Lab
-    from truebox.trial.reading import Overrides
 
     wishes = Wishes(
         runtime, precision, device, goal, options.size(size), options.batches(batch), keep_io, plan, budget, canaries
     )
-    overrides = Overrides.of(family, recipe, labels)
     if report:
         require_writable(report, file=True)
     with Lab(images, Rules(conf, min_agreement), MOST_IMAGES) as lab:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 _MOST_NODES = 5
 
 
+@options.with_overrides(*options.MODEL, *options.RESULTS)
 def command(
     reference: options.Reference,
     candidate: options.Candidate,
@@ -24,11 +25,7 @@ def command(
     batch: options.Batches = None,
     conf: options.GateConf = 0.3,
     min_agreement: options.MinAgreement = 0.95,
-    family: options.Family = None,
-    recipe: options.RecipeFile = None,
-    labels: options.Labels = None,
-    results_size: options.ResultsSize = None,
-    results_conf: options.ResultsConf = None,
+    overrides: options.Overrides = options.NONE,
     report: options.Report = None,
     as_json: options.Json = False,
 ) -> int:
@@ -38,10 +35,8 @@ def command(
     from truebox.gate.verdict import Rules
     from truebox.staging import require_writable
     from truebox.trial.lab import Lab
-    from truebox.trial.reading import Overrides
     from truebox.trial.verify import resolve_pair
 
-    overrides = Overrides.of(family, recipe, labels, options.size(results_size), results_conf)
     batches = options.batches(batch)
     check_output(fix, output, reference, candidate)
     if report:

@@ -9,6 +9,7 @@ from truebox.cli import options, terminal
 from truebox.errors import BadInput, Status
 
 
+@options.with_overrides(*options.MODEL, "results_size")
 def command(
     subject: options.Subject,
     images: options.Images,
@@ -17,21 +18,16 @@ def command(
     max_drop: Annotated[
         float | None, typer.Option(metavar="X", help="The mAP points that may be lost against it.  [default: 0.5]")
     ] = None,
-    family: options.Family = None,
-    recipe: options.RecipeFile = None,
-    labels: options.Labels = None,
-    results_size: options.ResultsSize = None,
+    overrides: options.Overrides = options.NONE,
     as_json: options.Json = False,
 ) -> int:
     """Measure mAP against labelled images."""
     from truebox.measure.evaluate import evaluate
-    from truebox.trial.reading import Overrides
 
     if max_drop is not None and baseline is None:
         raise BadInput("--max-drop has nothing to measure from.", "Give --baseline too.")
     if max_drop is not None and not -100 <= max_drop <= 100:
         raise BadInput(f"--max-drop is {max_drop}, and mAP runs from 0 to 100.", "Give points of mAP, such as 0.5.")
-    overrides = Overrides.of(family, recipe, labels, options.size(results_size))
     found = evaluate(subject, images, annotations, overrides, baseline, 0.5 if max_drop is None else max_drop)
     if as_json:
         terminal.show_json(found.to_json())

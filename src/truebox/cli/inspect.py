@@ -7,14 +7,13 @@ import typer
 from truebox.cli import options, terminal
 
 
+@options.with_overrides(*options.MODEL)
 def command(
     subject: options.Subject,
     images: Annotated[
         str | None, typer.Option(metavar="DIR", help="Images on which to try the recipes that the graph allows.")
     ] = None,
-    family: options.Family = None,
-    recipe: options.RecipeFile = None,
-    labels: options.Labels = None,
+    overrides: options.Overrides = options.NONE,
     as_json: options.Json = False,
 ) -> None:
     """Show a model's family, recipe, inputs, outputs and hazards."""
@@ -22,9 +21,8 @@ def command(
     from truebox.measure.describe import describe
     from truebox.recipe import Recipe
     from truebox.tensors import TensorSpec
-    from truebox.trial.reading import Overrides
 
-    found = describe(subject, images, Overrides.of(family, recipe, labels))
+    found = describe(subject, images, overrides)
     if as_json:
         terminal.show_json(found)
         return

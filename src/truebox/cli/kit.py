@@ -9,20 +9,18 @@ from truebox.cli import options, terminal
 from truebox.errors import Status
 
 
+@options.with_overrides(*options.MODEL)
 def command(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="An ONNX detector or segmenter.")],
     images: options.Images,
     output: Annotated[Path, typer.Option("-o", "--output", metavar="FOLDER", help="The folder to write.")],
-    family: options.Family = None,
-    recipe: options.RecipeFile = None,
-    labels: options.Labels = None,
+    overrides: options.Overrides = options.NONE,
     as_json: options.Json = False,
 ) -> int:
     """Pack inputs and a script for a device without truebox."""
     from truebox.kit.pack import pack
-    from truebox.trial.reading import Overrides
 
-    packed = pack(model, images, output, Overrides.of(family, recipe, labels))
+    packed = pack(model, images, output, overrides)
     if as_json:
         terminal.show_json(packed.to_json())
     else:

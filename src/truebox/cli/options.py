@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from truebox.errors import BadInput
+from truebox.overrides import Overrides
+
+NONE = Overrides()
 
 _SUBJECT = "A bundle, model.onnx, model.onnx@runtime:precision, an OpenVINO .xml, or saved results."
 
@@ -18,21 +24,54 @@ Candidate = Annotated[str, typer.Argument(metavar="CANDIDATE", help="What is on 
 Images = Annotated[str, typer.Option("--images", metavar="DIR", help="A folder of images, a glob or a video.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
-Family = Annotated[str | None, typer.Option("--family", metavar="NAME", help="Read the model as this family.")]
-RecipeFile = Annotated[Path | None, typer.Option("--recipe", metavar="FILE", help="Feed and read it as this says.")]
-Labels = Annotated[Path | None, typer.Option("--labels", metavar="FILE", help="Class names, in the model's order.")]
-
 GateConf = Annotated[float, typer.Option("--conf", metavar="X", help="The score from which a detection is confident.")]
 MinAgreement = Annotated[float, typer.Option("--min-agreement", metavar="X", help="The least agreement that passes.")]
 Report = Annotated[Path | None, typer.Option("--report", metavar="FILE.html", help="Also write a page to look at.")]
 Batches = Annotated[str | None, typer.Option("--batch", metavar="1,2,4", help="Batch sizes to prove.")]
-ResultsSize = Annotated[
-    str | None, typer.Option("--results-size", metavar="HxW", help="The frame that saved results' boxes are in.")
-]
-ResultsConf = Annotated[
-    float | None,
-    typer.Option("--results-conf", metavar="X", min=0, max=1, help="The score at which saved results were cut."),
-]
+
+
+def _flag(kind: Any, *arguments: Any, **settings: Any) -> Any:
+    return Annotated[kind | None, typer.Option(*arguments, **settings)]
+
+
+_FLAGS = {
+    "family": _flag(str, metavar="NAME", help="Read the model as this family."),
+    "recipe": _flag(Path, metavar="FILE", help="Feed and read it as this says."),
+    "labels": _flag(Path, metavar="FILE", help="Class names, in the model's order."),
+    "weights": _flag(Path, metavar="FILE", help="The checkpoint, for a model in a framework."),
+    "python": _flag(str, metavar="INTERPRETER", help="The Python in which the framework is installed."),
+    "trust_code": _flag(bool, "--trust-code", help="Let a model's pickled or remote code run."),
+    "aipp": _flag(Path, metavar="FILE", help="The AIPP file in front of the model."),
+    "input": _flag(str, metavar="FORMAT", help="What AIPP is sent: nv12, nv21, rgb or bgr."),
+    "results_size": _flag(str, metavar="HxW", help="The frame that saved results' boxes are in."),
+    "results_conf": _flag(float, metavar="X", min=0, max=1, help="The score at which saved results were cut."),
+}
+RECIPE = ("family", "recipe", "labels")
+FRAMEWORK = ("weights", "python", "trust_code")
+MODEL = (*RECIPE, *FRAMEWORK, "aipp", "input")
+RESULTS = ("results_size", "results_conf")
+
+
+def with_overrides(*names: str) -> Callable[[Callable[..., object]], Callable[..., object]]:
+    """Gives a command these flags in place of its parameter `overrides`, through which it receives them."""
+
+    def decorate(command: Callable[..., object]) -> Callable[..., object]:
+        @functools.wraps(command)
+        def gathering(**given: Any) -> object:
+            said = {name: value for name in names if (value := given.pop(name)) is not None}
+            if "results_size" in said:
+                said["results_size"] = size(said["results_size"])
+            return command(**given, overrides=Overrides.of(**said))
+
+        parameters = []
+        for own in inspect.signature(command, eval_str=True).parameters.values():
+            flags = [own.replace(name=name, default=None, annotation=_FLAGS[name]) for name in names]
+            parameters += flags if own.name == "overrides" else [own]
+        gathering.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        gathering.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return gathering
+
+    return decorate
 
 
 def size(text: str | None) -> tuple[int, int] | None:

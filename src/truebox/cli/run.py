@@ -9,6 +9,7 @@ from truebox.cli import options, terminal
 from truebox.errors import Status
 
 
+@options.with_overrides(*options.MODEL)
 def command(
     subject: options.Subject,
     sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Images, folders, globs and videos.")],
@@ -23,9 +24,7 @@ def command(
         Path | None, typer.Option(metavar="DIR", help="Also draw the detections, into this folder.")
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Complete the output of a run that stopped.")] = False,
-    family: options.Family = None,
-    recipe: options.RecipeFile = None,
-    labels: options.Labels = None,
+    overrides: options.Overrides = options.NONE,
 ) -> int:
     """Find the objects in images and videos."""
     from truebox.pipeline.worker import Worker
@@ -33,9 +32,8 @@ def command(
     with Worker() as worker:  # before the imports, so that the two processes load side by side
         from truebox.detect.run import run
         from truebox.pipeline.subject import Settings
-        from truebox.trial.reading import Overrides
 
-        settings, overrides = Settings(conf, iou, batch), Overrides.of(family, recipe, labels)
+        settings = Settings(conf, iou, batch)
         done = run(worker, subject, sources, out, format, settings, overrides, draw, resume)
     earlier = f", after {done.resumed} from the earlier run" if done.resumed else ""
     speed = f" ({done.images / done.seconds:.0f} a second)" if done.images >= 100 else ""

@@ -3,6 +3,7 @@ from __future__ import annotations
 from truebox.cli import options, terminal
 
 
+@options.with_overrides(*options.MODEL, *options.RESULTS)
 def command(
     reference: options.Reference,
     candidate: options.Candidate,
@@ -10,11 +11,7 @@ def command(
     batch: options.Batches = None,
     conf: options.GateConf = 0.3,
     min_agreement: options.MinAgreement = 0.95,
-    family: options.Family = None,
-    recipe: options.RecipeFile = None,
-    labels: options.Labels = None,
-    results_size: options.ResultsSize = None,
-    results_conf: options.ResultsConf = None,
+    overrides: options.Overrides = options.NONE,
     report: options.Report = None,
     as_json: options.Json = False,
 ) -> int:
@@ -22,10 +19,8 @@ def command(
     from truebox.gate.verdict import Rules
     from truebox.staging import require_writable
     from truebox.trial.lab import Lab
-    from truebox.trial.reading import Overrides
     from truebox.trial.verify import resolve_pair, try_pair
 
-    overrides = Overrides.of(family, recipe, labels, options.size(results_size), results_conf)
     batches = options.batches(batch)
     if report:
         require_writable(report, file=True)

@@ -9,18 +9,19 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from typing import Self
+from typing import Self, Unpack
 
 from truebox.detections import Detections, Result
 from truebox.errors import BadInput
 from truebox.media.sources import Item, Source, expand
+from truebox.overrides import Overrides, Reading
 from truebox.pipeline.isolated import Isolated
 from truebox.pipeline.models import Planned
 from truebox.pipeline.pipeline import Pipeline
 from truebox.pipeline.subject import RUN_CONF, Running, Settings
 from truebox.pipeline.worker import Worker
 from truebox.trial.choice import MOST_IMAGES
-from truebox.trial.reading import Overrides, Resolved
+from truebox.trial.reading import Resolved
 from truebox.trial.subjects import resolve
 
 log = logging.getLogger("truebox")
@@ -98,16 +99,14 @@ def load(
     batch: int | None = None,
     isolate: bool = False,
     images: Source | Iterable[Source] = (),
-    family: str | None = None,
-    recipe: str | os.PathLike[str] | None = None,
-    labels: str | os.PathLike[str] | None = None,
+    **reading: Unpack[Reading],
 ) -> Detector:
     """Opens a bundle or a model, such as `model.onnx@openvino:bf16`.
 
     With `isolate`, it runs in a worker process, so that a native crash or hang costs one image and not the program.
     `images` let a bare model whose signature allows several recipes be tried on real pictures.
     """
-    settings, overrides = Settings(conf, iou, batch), Overrides.of(family, recipe, labels)
+    settings, overrides = Settings(conf, iou, batch), Overrides.of(**reading)
     with ExitStack() as resources:
         worker = resources.enter_context(Worker()) if isolate else None
         resolved = resolve_alone(model, overrides, list(itertools.islice(expand(images), MOST_IMAGES)), worker)  # type: ignore[arg-type]

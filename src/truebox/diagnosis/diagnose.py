@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 
@@ -18,14 +19,15 @@ from truebox.diagnosis.search import Search
 from truebox.gate.verdict import Rules
 from truebox.graph import edit, flow
 from truebox.media.sources import Source
+from truebox.overrides import Comparing, Overrides, Written
 from truebox.pipeline.models import Planned, read_graph
 from truebox.repair.bench import Setup, flattened
 from truebox.repair.distance import shares
 from truebox.repair.layers import LEARNED
 from truebox.trial.canaries import Bundled
 from truebox.trial.lab import Lab, Trial
-from truebox.trial.reading import Overrides, Resolved
-from truebox.trial.verify import Written, resolve_pair, try_pair
+from truebox.trial.reading import Resolved
+from truebox.trial.verify import resolve_pair, try_pair
 
 _FEW, _MORE = 8, 24
 
@@ -40,17 +42,13 @@ def diagnose(
     batch: Sequence[int] = (),
     conf: float = Rules.conf,
     min_agreement: float = Rules.min_agreement,
-    family: str | None = None,
-    recipe: Written | None = None,
-    labels: Written | None = None,
-    results_size: tuple[int, int] | None = None,
-    results_conf: float | None = None,
+    **reading: Unpack[Comparing],
 ) -> Diagnosis:
     """Why does `candidate` not see what `reference` sees? The arguments are those of `verify`.
 
     With `fix`, the repaired candidate is written to `output`, if there is one that passes.
     """
-    overrides = Overrides.of(family, recipe, labels, results_size, results_conf)
+    overrides = Overrides.of(**reading)
     destination = None if output is None else Path(output)
     check_output(fix, destination, os.fspath(reference), os.fspath(candidate))
     with Lab(images, Rules(conf, min_agreement)) as lab:

@@ -29,7 +29,14 @@ from truebox.trial.lab import Lab
 from truebox.trial.reading import Overrides
 from truebox.trial.subjects import parse
 
-_OWN_FILES = {MANIFEST, SCRIPT, "README.md", "model.onnx", "model.onnx.data", "inputs"}
+DRIVERS: dict[str, str] = {}
+"""Runtimes whose driver stands alone, so that a kit carries the very file that truebox runs, with its path."""
+_COPIED = {
+    SCRIPT: "kit/script.py",
+    "README.md": "kit/instructions.md",
+    **{f"{name}_driver.py": path for name, path in DRIVERS.items()},
+}
+_OWN_FILES = {MANIFEST, *_COPIED, "model.onnx", "model.onnx.data", "inputs"}
 
 
 @dataclass(frozen=True)
@@ -77,8 +84,8 @@ def pack(model: str, images: Source | Iterable[Source], folder: Path, overrides:
                 images=tuple(kept),
             )
             (draft / MANIFEST).write_bytes(manifest.model_dump_json(indent=1).encode())
-            for name, source in ((SCRIPT, "script.py"), ("README.md", "instructions.md")):
-                (draft / name).write_bytes(resources.files(__package__).joinpath(source).read_bytes())
+            for name, source in _COPIED.items():
+                (draft / name).write_bytes(resources.files("truebox").joinpath(source).read_bytes())
             size = sum(file.stat().st_size for file in draft.rglob("*") if file.is_file())
     return Packed(folder, len(kept), size, resolved.recipe_sentence, (*resolved.notes, *changes), tuple(left_out))
 

@@ -3,12 +3,15 @@
 To add a runtime, write one function like `with_onnxruntime` and list it in RUNTIMES. It loads the model or raises
 `Stop`, and returns two functions. `infer` takes and gives arrays by name. `describe` is called once, after the first
 input has run, and gives the version, device, precision and any detail, as the runtime itself reports them.
+
+A file NAME_driver.py beside this one adds the runtime NAME: its `for_kit` is such a function.
 """
 
 from __future__ import annotations
 
 import argparse
 import hashlib
+import importlib
 import json
 import os
 import platform
@@ -49,7 +52,7 @@ def with_onnxruntime(options: argparse.Namespace, kit: dict[str, Any]) -> Loaded
     settings.enable_profiling = True  # only the profile says which provider ran each node
     settings.profile_file_prefix = str(options.scratch / "profile")
     chosen = (provider, {"device_id": options.device}) if options.device else provider
-    session = ort.InferenceSession(str(KIT / "model.onnx"), settings, providers=[chosen])
+    session = ort.InferenceSession(str(options.model or KIT / "model.onnx"), settings, providers=[chosen])
     session.disable_fallback()
     if provider not in session.get_providers():
         raise Stop(f"{provider} did not start, and ONNX Runtime would have run without it.")
@@ -83,7 +86,7 @@ def with_openvino(options: argparse.Namespace, kit: dict[str, Any]) -> Loaded:
     if not any(device in (name, name.split(".")[0]) for name in available):  # AUTO and HETERO fall back
         raise Stop(f"OpenVINO has no device {device} here. It has: {', '.join(available)}.")
     hint = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}[precision]
-    compiled = core.compile_model(str(KIT / "model.onnx"), device, {"INFERENCE_PRECISION_HINT": hint})
+    compiled = core.compile_model(str(options.model or KIT / "model.onnx"), device, {"INFERENCE_PRECISION_HINT": hint})
     used = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
     if used != hint:
         raise Stop(f"OpenVINO was asked for {precision} on {device}, and chose {used}.")
@@ -111,7 +114,18 @@ def with_openvino(options: argparse.Namespace, kit: dict[str, Any]) -> Loaded:
     return infer, describe
 
 
+def with_driver(options: argparse.Namespace, kit: dict[str, Any]) -> Loaded:
+    if options.provider or options.precision:
+        raise Stop("A compiled model has its own precision, and no provider. Leave out --provider and --precision.")
+    if options.model is None:
+        raise Stop(f"{options.runtime} runs a model that was compiled from model.onnx. Give it with --model.")
+    if options.device and not options.device.isdigit():
+        raise Stop(f"For {options.runtime}, --device is a number.")
+    return importlib.import_module(f"{options.runtime}_driver").for_kit(options, kit)
+
+
 RUNTIMES = {"onnxruntime": with_onnxruntime, "openvino": with_openvino}
+RUNTIMES.update({file.stem.rsplit("_", 1)[0]: with_driver for file in KIT.glob("*_driver.py")})
 _HEAVY_LAYERS = ("Convolution", "Deconvolution", "FullyConnected", "MatMul")
 
 
@@ -191,10 +205,12 @@ def run(options: argparse.Namespace) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(description="Run this kit's model on its inputs, and save the raw outputs.")
     parser.add_argument("--runtime", required=True, choices=sorted(RUNTIMES))
+    parser.add_argument("--model", type=Path, help="a file compiled from model.onnx, to run in its place")
     parser.add_argument("--provider", help="ONNX Runtime's execution provider (default: CPUExecutionProvider)")
-    parser.add_argument("--device", help="OpenVINO's device (default: CPU), or the number of the provider's")
+    parser.add_argument("--device", help="OpenVINO's device (default: CPU), or the number of another runtime's")
     parser.add_argument("--precision", choices=["fp32", "fp16", "bf16"], help="for OpenVINO (default: fp32)")
     options = parser.parse_args()
+    sys.dont_write_bytecode = True
     # These libraries report usage unless told otherwise before they are imported.
     os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1")
     try:

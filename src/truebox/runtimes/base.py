@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,17 +18,29 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Support:
-    """What a runtime can do on this machine. `deploys` is false for one that only imitates a device."""
+    """What a runtime can do on this machine. `deploys` is false for one that only imitates a device.
+
+    `devices` counts an accelerator's devices. `untried` is a sentence for code that has never run on its hardware.
+    """
 
     runtime: str
     version: str
     device: str
     precisions: tuple[Precision, ...]
     deploys: bool = True
+    accelerator: bool = False
+    devices: int = 1
+    untried: str = ""
+
+    def require_device(self, device: int) -> None:
+        if device < self.devices:
+            return
+        if self.accelerator:
+            raise Unavailable(f"{self.runtime} has no device {device}: it sees {self.devices}.", "They count from 0.")
+        raise Unavailable(f"{self.runtime} has no device {device}: it runs on the CPU.", "Leave out --device.")
 
     def require(self, plan: Plan) -> None:
-        if plan.device != 0:
-            raise Unavailable(f"{self.runtime} has no device {plan.device}: it runs on the CPU.", "Leave out --device.")
+        self.require_device(plan.device)
         if plan.precision not in self.precisions:
             raise Unavailable(
                 f"{self.runtime} cannot run {plan.precision} on {self.device}.",
@@ -36,10 +49,15 @@ class Support:
 
 
 class Engine(ABC):
-    """A loaded model."""
+    """A loaded model. `metadata` is what its file says of itself, as an ONNX file's would.
+
+    `copy_seconds` adds up the part of inference that went on copies to and from a device, where that is measured.
+    """
 
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
+    metadata: Mapping[str, str] = {}
+    copy_seconds: float | None = None
 
     @property
     @abstractmethod
@@ -66,3 +84,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def load(self, path: Path, plan: Plan) -> Engine: ...
+
+    def header(self, path: Path) -> dict[str, str]:
+        """What a native file says of itself, read without the runtime's package or hardware."""
+        return {}

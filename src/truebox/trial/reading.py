@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING
 from truebox.errors import BadInput
 from truebox.families.classes import class_count
 from truebox.media.sources import Item
+from truebox.overrides import Overrides
 from truebox.pipeline.models import Compiled, Planned, compile_reference, read_graph
 from truebox.pipeline.subject import Subject
 from truebox.plan import Plan, Precision
@@ -28,31 +28,6 @@ _NO_RECIPE = Recipe(
     preprocessing=Preprocessing(tensor="", size=None),
     decoding=Listed(boxes=Columns(tensor=""), scores=Columns(tensor=""), class_ids=Columns(tensor="")),
 )
-
-
-@dataclass(frozen=True)
-class Overrides:
-    """What the user says about the subjects, in place of what would be recognised."""
-
-    family: str | None = None
-    recipe: Path | Recipe | None = None
-    labels: Path | None = None
-    results_size: tuple[int, int] | None = None
-    results_conf: float | None = None
-
-    @classmethod
-    def of(
-        cls,
-        family: str | None = None,
-        recipe: str | os.PathLike[str] | None = None,
-        labels: str | os.PathLike[str] | None = None,
-        results_size: tuple[int, int] | None = None,
-        results_conf: float | None = None,
-    ) -> Overrides:
-        if family and recipe:
-            raise BadInput("A recipe already says what the family would.", "Give --family or --recipe, not both.")
-        recipe, labels = (Path(path) if path else None for path in (recipe, labels))
-        return cls(family, recipe, labels, results_size, results_conf)
 
 
 @dataclass(frozen=True)
@@ -95,6 +70,7 @@ def read_model(
     if native:
         engine = runtime(runtime_name).load(path, plan)
         model = outline(engine.inputs, engine.outputs)
+        model.metadata_props.update(engine.metadata)
     else:
         model = read_graph(path)
     signature = signature_of(model)

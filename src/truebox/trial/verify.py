@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Unpack
 
 from truebox.bundle.manifest import sha256
 from truebox.errors import BadInput, Crashed, Refused
 from truebox.families.classes import class_count
 from truebox.gate.verdict import Observed, Rules, Verdict
 from truebox.media.sources import Source
+from truebox.overrides import Comparing, Overrides, Written
 from truebox.pipeline.models import Planned
 from truebox.pipeline.saved import Saved
 from truebox.plan import Ran
 from truebox.trial.canaries import Bundled
 from truebox.trial.lab import Lab, Trial
-from truebox.trial.reading import Overrides, Resolved
-
-Written = str | os.PathLike[str]
+from truebox.trial.reading import Resolved
 
 
 def verify(
@@ -30,17 +29,13 @@ def verify(
     batch: Sequence[int] = (),
     conf: float = Rules.conf,
     min_agreement: float = Rules.min_agreement,
-    family: str | None = None,
-    recipe: Written | None = None,
-    labels: Written | None = None,
-    results_size: tuple[int, int] | None = None,
-    results_conf: float | None = None,
+    **reading: Unpack[Comparing],
 ) -> Verdict:
     """Does `candidate` see what `reference` sees, on these images? Each is a model, a bundle or saved results.
 
     `batch` lists batch sizes at which to try the candidate too. `results_size` is (height, width).
     """
-    overrides = Overrides.of(family, recipe, labels, results_size, results_conf)
+    overrides = Overrides.of(**reading)
     with Lab(images, Rules(conf, min_agreement)) as lab:
         return try_pair(lab, *resolve_pair(lab, reference, candidate, overrides), batch).verdict
 

@@ -1,0 +1,1 @@
+"""Ascend's AIPP: its files, its arithmetic and the cameras that feed it."""

@@ -1,0 +1,1 @@
+"""A bundle on a Ray cluster."""

@@ -1,0 +1,1 @@
+"""`export`: from a framework's model to a file that is proven against it."""

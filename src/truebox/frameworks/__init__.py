@@ -1,0 +1,1 @@
+"""Models in PyTorch and Paddle, which run in a child process under the user's own interpreter."""

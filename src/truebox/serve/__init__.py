@@ -1,0 +1,1 @@
+"""A bundle behind HTTP: truebox's own server, and a repository for Triton."""
