@@ -1,0 +1,58 @@
+"""Answers truebox's calls, one at a time, with one adapter."""
+
+from __future__ import annotations
+
+import os
+import queue
+import sys
+import threading
+from pathlib import Path
+from typing import IO, Any
+
+from . import wire
+from .base import Adapter, Request, Ties, named
+from .failures import described
+
+_FACTS = ("framework", "version", "inputs", "metadata", "side_files", "operators", "family", "processor", "notes")
+
+
+class Calls:
+    adapter: Adapter
+
+    def load(self, adapter: str, **request: Any) -> dict[str, Any]:
+        self.adapter = named(adapter)(Request(**request))
+        return {name: getattr(self.adapter, name) for name in _FACTS}
+
+    def run(self, inputs: dict[str, Any], picks: list[Any]) -> dict[str, Any]:
+        return self.adapter.run(inputs, Ties(picks))
+
+    def detect(self, pixels: Any, conf: float, iou: float | None) -> dict[str, Any]:
+        return self.adapter.detect(pixels, conf, iou)
+
+    def ladder(self, to: str) -> list[str]:
+        return [attempt.name for attempt in self.adapter.attempts(to)]
+
+    def write(self, to: str, rung: int, folder: str) -> None:
+        self.adapter.attempts(to)[rung].write(Path(folder))
+
+
+def serve(incoming: IO[bytes], outgoing: IO[bytes]) -> None:
+    inbox: queue.Queue[dict[str, Any]] = queue.Queue()
+
+    def listen() -> None:
+        """In a thread, so that the process ends with its parent even in the middle of a call."""
+        try:
+            while True:
+                inbox.put(wire.receive(incoming))
+        finally:
+            os._exit(0)
+
+    threading.Thread(target=listen, daemon=True).start()
+    calls = Calls()
+    while True:
+        message = inbox.get()
+        try:
+            wire.send(outgoing, {"value": getattr(calls, message.pop("call"))(**message)})
+        except (Exception, SystemExit) as error:  # a training script may parse arguments as it is imported
+            wire.send(outgoing, {"error": described(error)})
+        sys.stdout.flush()

@@ -1,0 +1,27 @@
+"""The script that the user's interpreter is given. Its folder becomes a package, so that it shadows no module."""
+
+import importlib
+import importlib.util
+import os
+import sys
+from pathlib import Path
+
+
+def main() -> None:
+    # The pipes move aside, so that nothing a library prints can get into them.
+    incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    here = Path(__file__).resolve().parent
+    sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]
+    if sys.version_info[:2] < (3, 8) or importlib.util.find_spec("numpy") is None:
+        print("It needs Python 3.8 or later, with NumPy and the model's framework.", file=sys.stderr)
+        sys.exit(4)
+    spec = importlib.util.spec_from_file_location("truebox_child", str(here / "__init__.py"))
+    assert spec is not None
+    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    importlib.import_module("truebox_child.serving").serve(incoming, outgoing)
+
+
+if __name__ == "__main__":
+    main()
