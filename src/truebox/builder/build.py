@@ -15,9 +15,9 @@ from truebox.builder.search import Search
 from truebox.builder.wishes import Wishes
 from truebox.bundle.manifest import PLAN
 from truebox.bundle.write import check_destination
-from truebox.errors import BadInput, Declined
+from truebox.errors import BadInput
 from truebox.formats.documents import read_document
-from truebox.gate.rules import ENOUGH_DETECTIONS, judge
+from truebox.gate.rules import ENOUGH_DETECTIONS
 from truebox.gate.verdict import Observed, Rules
 from truebox.media.sources import Source
 from truebox.overrides import Overrides, Reading
@@ -27,6 +27,7 @@ from truebox.plan import Plan
 from truebox.trial.keeping import keep
 from truebox.trial.lab import Lab
 from truebox.trial.reading import Resolved, with_labels
+from truebox.trial.resizing import resized
 from truebox.trial.subjects import parse
 
 MOST_IMAGES = 400
@@ -73,7 +74,7 @@ def build_in(lab: Lab, written: str | os.PathLike[str], output: Path, wishes: Wi
     source = lab.resolve(written, replace(overrides, recipe=plan.recipe) if plan else overrides)
     if not isinstance(source.subject, Planned):
         raise BadInput(f"{written} is not an ONNX model.", "Build from the ONNX file that it came from.")
-    model = _resized(lab, source.subject, wishes.size or _size_of(plan), notes)
+    model = resized(lab, source.subject, wishes.size or _size_of(plan), notes)
     with Worker() as spare:
         reference, each = _observe_reference(lab, replace(source, subject=model), wishes)
         search = Search(lab, spare, reference, wishes, each)
@@ -131,34 +132,6 @@ def _size_of(plan: Plan | None) -> tuple[int, int] | None:
         if step.name == "resize" and isinstance(height, int) and isinstance(width, int):
             return height, width
     return None
-
-
-def _resized(lab: Lab, model: Planned, size: tuple[int, int] | None, notes: list[str]) -> Planned:
-    """Another size is another model, which becomes the reference once the rewrite is proven."""
-    own = model.plan.recipe.preprocessing.size
-    if size is None or size == own:
-        return model
-    resized = replace(model, plan=model.plan.then("resize", height=size[0], width=size[1]))
-    if own is None:
-        raise BadInput("This model takes each image at its own size.", "Leave out --size.")
-    there_and_back = replace(model, plan=resized.plan.then("resize", height=own[0], width=own[1]))
-    some = lab.everything[:: max(1, len(lab.everything) // _FEWEST_IMAGES)]
-    try:
-        again = lab.observe(there_and_back, some, "Proving the resize")
-    except Declined as error:
-        raise BadInput(f"The model cannot be resized to {size[0]}x{size[1]}. {error.message}", error.hint) from None
-    proof = judge(lab.observe(model, some, "Running the original"), again, lab.rules)
-    if proof.verdict == "fail" or (proof.agreement or 1) < 0.99:
-        raise BadInput(
-            f"Resized and brought back, the model no longer agrees with itself (agreement {proof.agreement}).",
-            "Export it again at the size that you need.",
-        )
-    shown = "no confident detections to compare" if proof.agreement is None else f"agreement {proof.agreement:.3f}"
-    notes.append(
-        f"At {size[0]}x{size[1]} this is another model, so the resized graph is the reference: check its accuracy with "
-        f"`truebox eval`. Resized back to {own[0]}x{own[1]}, it reproduces the original ({shown})."
-    )
-    return resized
 
 
 def _notes(search: Search, written: bool) -> Iterable[str]:
