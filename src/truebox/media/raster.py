@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image, ImageFile, UnidentifiedImageError
 
 from truebox.errors import BadInput
-from truebox.media.limits import MAX_PIXELS, check_size
+from truebox.media.limits import MAX_PIXELS, TooLarge, check_size
 from truebox.media.orientation import TAG, upright, upright_size
 from truebox.tensors import Array
 
@@ -63,7 +63,7 @@ def _plain_errors() -> Iterator[None]:
             "The file is not a readable image.", "Use JPEG, PNG, WebP, AVIF, BMP, TIFF, GIF, PNM or JPEG 2000."
         ) from None
     except Image.DecompressionBombError:
-        raise BadInput(
+        raise TooLarge(
             f"The image is over the limit of {MAX_PIXELS:,} pixels.", "Shrink it or cut it into tiles."
         ) from None
     except Exception as error:  # Pillow's parsers raise a dozen types on damaged files

@@ -72,12 +72,17 @@ class Pipeline(Running):
     def ran(self) -> Ran:
         return self.engine.ran
 
+    @property
+    def portion(self) -> int:
+        """How many images a thread does well to take at a time, at the speed seen so far."""
+        return self._portion
+
     def close(self) -> None:
         self.resources.close()
 
     def stream(self, items: Iterable[Item], settings: Settings) -> Iterator[Result]:
         recipe = self._adjusted(settings)
-        size = self._batch_size(settings)
+        size = self.batch_size(settings)
         waiting = stills(items)
         for still in itertools.islice(waiting, settings.alone):
             yield from self._process([still], recipe, settings)
@@ -90,6 +95,11 @@ class Pipeline(Running):
     def one(self, item: Item, settings: Settings) -> Result:
         """One image, in the caller's thread."""
         return self._process([Still(item)], self._adjusted(settings), settings)[0]
+
+    def several(self, items: Iterable[Item], settings: Settings) -> list[Result]:
+        """A few images, in the caller's thread, in batches as full as they allow."""
+        share = [Still(item) for item in items]
+        return self._process(share, self._adjusted(settings), settings, self.batch_size(settings))
 
     def inputs_for(self, item: Item) -> Tensors:
         """The tensors that the engine is given for this image alone."""
@@ -197,7 +207,7 @@ class Pipeline(Running):
             raise BadInput("This model has no NMS on the host for an IoU threshold to change.", "Leave out --iou.")
         return self.recipe.but(nms=self.recipe.nms.but(iou=settings.iou))
 
-    def _batch_size(self, settings: Settings) -> int:
+    def batch_size(self, settings: Settings) -> int:
         if self._fixed_batch and (settings.batch or 1) > self._fixed_batch:
             problem = f"The model's batch size is fixed at {self._fixed_batch}, so it cannot take {settings.batch}."
             hint = f"`truebox build --batch 1,{settings.batch}` frees it."
