@@ -11,6 +11,7 @@ from truebox.errors import BadInput, TrueboxError, Unavailable
 
 if TYPE_CHECKING:
     from truebox.builder.build import build
+    from truebox.cluster.batches import BatchDetector
     from truebox.detect.detector import Detector, load
     from truebox.detections import Detections, Result
     from truebox.diagnosis.diagnose import diagnose
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "BadInput",
+    "BatchDetector",
     "Detections",
     "Detector",
     "Diagnosis",
@@ -39,6 +41,7 @@ os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1", NNCF
 
 # Imported on first use, so that `truebox --help` and worker processes start quickly.
 _HOMES = {
+    "BatchDetector": "cluster.batches",
     "Detections": "detections",
     "Detector": "detect.detector",
     "Diagnosis": "diagnosis.result",

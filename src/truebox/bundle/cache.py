@@ -21,7 +21,7 @@ def cache_for(bundle: Bundle, here: Machine) -> Path | None:
     """A folder for these files on this machine alone. The least recently used folders are removed."""
     key = hashlib.sha256(repr((sorted(bundle.manifest.files.items()), here)).encode()).hexdigest()[:24]
     try:
-        folder = _root() / "compiled" / key
+        folder = cache_root() / "compiled" / key
         folder.mkdir(parents=True, exist_ok=True)
         os.utime(folder)
         for stale in sorted(folder.parent.iterdir(), key=lambda each: each.stat().st_mtime)[:-_MOST_KEPT]:
@@ -31,7 +31,7 @@ def cache_for(bundle: Bundle, here: Machine) -> Path | None:
     return folder if os.access(folder, os.W_OK) else None
 
 
-def _root() -> Path:
+def cache_root() -> Path:
     if chosen := os.environ.get(CACHE_VARIABLE):
         return Path(chosen).absolute()
     usual = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")

@@ -19,8 +19,8 @@ VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".ogv", ".mpg", ".mpeg"}
     | {".ts", ".mts", ".m2ts", ".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".y4m"}
 )
-_SUFFIXES = tuple(IMAGE_SUFFIXES | VIDEO_SUFFIXES)
-_WILDCARD = re.compile(r"[*?[]")
+SUFFIXES = tuple(IMAGE_SUFFIXES | VIDEO_SUFFIXES)
+WILDCARD = re.compile(r"[*?[]")
 _VIDEO_START = re.compile(rb"\x1a\x45\xdf\xa3|RIFF....AVI |....ftyp(?!avi[fs]|hei|m[is]f1)", re.DOTALL)
 
 
@@ -34,8 +34,8 @@ def find(source: str) -> Iterator[tuple[str, PurePath]]:
         root, pattern = source, ("**",)
         nothing = BadInput(f"The folder {source} has no images or videos.", "Check the path and the files' extensions.")
     elif "://" in source:
-        raise BadInput(f"{source} is not a local file.", "Download it first.")
-    elif _WILDCARD.search(source):
+        raise BadInput(f"{source} is not a local file.", "Download it first. Only `truebox run --ray` reads addresses.")
+    elif WILDCARD.search(source):
         root, pattern = _split(source)
         nothing = BadInput(f"No image or video matches {source}.", "Check the pattern; ** reaches into subfolders.")
     else:
@@ -52,7 +52,7 @@ def find(source: str) -> Iterator[tuple[str, PurePath]]:
 def is_video(path: Path) -> bool:
     """By extension, or by content where the extension says nothing."""
     suffix = path.suffix.lower()
-    if suffix in _SUFFIXES:
+    if suffix in SUFFIXES:
         return suffix in VIDEO_SUFFIXES
     try:
         if not path.is_file():  # a pipe can be read only once
@@ -66,7 +66,7 @@ def is_video(path: Path) -> bool:
 def _split(glob: str) -> tuple[str, tuple[str, ...]]:
     """A glob's fixed folder and the patterns below it. A folder that exists is fixed, whatever is in its name."""
     root, pattern = glob.rstrip("/" + os.sep), list[str]()
-    while _WILDCARD.search(root) and not os.path.lexists(root):
+    while WILDCARD.search(root) and not os.path.lexists(root):
         root, last = os.path.split(root)
         if not last:
             break
@@ -88,19 +88,19 @@ def _walk(
     except OSError as error:
         raise BadInput(f"The folder {folder} cannot be read ({error.strerror}).", "Check its permissions.") from None
     for name, kind in listing:
-        left = {rest for pattern in patterns for rest in _after(pattern, name)}
+        left = {rest for pattern in patterns for rest in after(pattern, name)}
         path = os.path.join(folder, name)  # noqa: PTH118 (Path would respell what the user gave)
         if kind == "folder" and left and not real.is_relative_to(Path(path).resolve()):
             yield from _walk(path, (*parts, name), {("**",)} if () in left else left, seen)
-        elif kind == "file" and () in left and name.lower().endswith(_SUFFIXES):
+        elif kind == "file" and () in left and name.lower().endswith(SUFFIXES):
             yield path, (*parts, name)
 
 
-def _after(pattern: tuple[str, ...], name: str) -> Iterator[tuple[str, ...]]:
+def after(pattern: tuple[str, ...], name: str) -> Iterator[tuple[str, ...]]:
     """What may be left of a pattern once it has matched one more name."""
     if pattern[:1] == ("**",):
         yield pattern
-        yield from _after(pattern[1:], name) if pattern[1:] else [()]
+        yield from after(pattern[1:], name) if pattern[1:] else [()]
     elif pattern and fnmatch(name, pattern[0]):
         yield pattern[1:]
 

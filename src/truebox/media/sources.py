@@ -7,7 +7,7 @@ import re
 import sys
 import unicodedata
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, MutableSet, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, TypeAlias
@@ -57,7 +57,7 @@ def expand(sources: Iterable[Source]) -> Iterator[Item]:
         for source in sources[1:]:
             if isinstance(source, str | os.PathLike):
                 next(find(os.fsdecode(source)))
-    stems = _Stems()
+    stems = Stems()
     in_memory = 0
     for source in sources:
         if isinstance(source, str | os.PathLike):
@@ -90,11 +90,11 @@ def _is_pillow(source: object) -> bool:
     return isinstance(source, getattr(pillow, "Image", ()))
 
 
-class _Stems:
+class Stems:
     """The first to ask gets the plain name. Later ones get their extension added, then a number."""
 
-    def __init__(self) -> None:
-        self._taken: set[str] = set()
+    def __init__(self, taken: MutableSet[str] | None = None) -> None:
+        self._taken = set() if taken is None else taken
         self._repeats: dict[str, int] = {}
 
     def claim(self, relative: PurePath) -> str:
