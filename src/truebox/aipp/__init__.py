@@ -1,1 +1,1 @@
-"""Ascend's AIPP: its files, its arithmetic and the cameras that feed it."""
+"""AIPP, the pre-processing that Ascend chips do in front of a model: its file, its rules and its arithmetic."""
