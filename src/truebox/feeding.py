@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -11,15 +11,24 @@ from truebox.recipe import Preprocessing, SideInput
 from truebox.tensors import Array, Tensors
 
 
-def feed(pre: Preprocessing, dtypes: Mapping[str, str], canvases: Array, places: Sequence[Placement]) -> Tensors:
-    """`canvases` is RGB uint8 [batch, height, width, 3], and `dtypes` gives each input's element type."""
-    tensors = {pre.tensor: _image_tensor(pre, dtypes[pre.tensor], canvases)}
+def feed(
+    pre: Preprocessing,
+    dtypes: Mapping[str, str],
+    canvases: Array,
+    places: Sequence[Placement],
+    stage: Callable[[Array], Array] | None = None,
+) -> Tensors:
+    """`canvases` is RGB uint8 [batch, height, width, 3], and `dtypes` gives each input's element type.
+
+    A `stage` makes the image's tensor in the recipe's place.
+    """
+    tensors = {pre.tensor: stage(canvases) if stage else image_tensor(pre, dtypes[pre.tensor], canvases)}
     for name, kind in pre.side_inputs.items():
         tensors[name] = np.array([_side_input(kind, place) for place in places], dtypes[name])
     return tensors
 
 
-def _image_tensor(pre: Preprocessing, dtype: str, canvases: Array) -> Array:
+def image_tensor(pre: Preprocessing, dtype: str, canvases: Array) -> Array:
     pixels = canvases if pre.channels == "rgb" else canvases[..., ::-1]
     per_channel: tuple[int, ...] = (3,)
     if pre.layout != "nhwc":

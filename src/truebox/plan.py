@@ -28,6 +28,9 @@ class Plan(Data):
     Three shortcuts trade a little fidelity for speed. `shape_gears` are canvases (height, width) smaller than the
     recipe's, which leave out all but `gear_margin` pixels of padding; `decoding_scales` are the factors by which a
     large JPEG may be reduced as it is decoded; and `fast_resize` has a faster library compute Pillow's filters.
+
+    `aipp` is the text of an AIPP file, which then orders and normalises the pixels in the recipe's place, and `camera`
+    is what it is sent, as in `nv12:bt601:narrow`.
     """
 
     recipe: Recipe
@@ -43,6 +46,8 @@ class Plan(Data):
     gear_margin: NonNegativeInt = 0
     decoding_scales: tuple[Literal[2, 4, 8], ...] = ()
     fast_resize: bool = False
+    aipp: str | None = None
+    camera: str | None = None
 
     @property
     def shortcuts(self) -> int:

@@ -12,7 +12,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from truebox.feeding import feed
 from truebox.media.images import read_picture
 from truebox.media.resize import paint
 from truebox.media.sources import Item
+from truebox.pipeline.frames import Frames
 from truebox.pipeline.ordered import ordered_map
 from truebox.pipeline.portions import portions
 from truebox.pipeline.stills import Still, stills
@@ -60,6 +61,7 @@ class Pipeline(Running):
         self.seconds: defaultdict[str, float] = defaultdict(float)
         self._dtypes = {spec.name: spec.dtype for spec in engine.inputs}
         self._check_names()
+        self._frames = None if plan.aipp is None else Frames(plan, recipe.preprocessing, engine)
         self._fixed_batch = self._declared_batch()
         self._portion = 1
         self._cell = coarsest_stride(recipe)
@@ -70,7 +72,8 @@ class Pipeline(Running):
 
     @property
     def ran(self) -> Ran:
-        return self.engine.ran
+        ran = self.engine.ran
+        return replace(ran, detail="; ".join(filter(None, (ran.detail, str(self._frames))))) if self._frames else ran
 
     @property
     def portion(self) -> int:
@@ -188,7 +191,8 @@ class Pipeline(Running):
         padded = group + [group[-1]] * (gear - len(group))
         canvases = [work.pixels for work in padded if work.pixels is not None]
         batch = canvases[0][None] if gear == 1 else np.stack(canvases)
-        return feed(self.recipe.preprocessing, self._dtypes, batch, [work.place for work in padded if work.place])
+        places = [work.place for work in padded if work.place]
+        return feed(self.recipe.preprocessing, self._dtypes, batch, places, self._frames)
 
     def _gear(self, images: int, settings: Settings) -> int:
         gears = (*self.plan.batch_gears, settings.batch or 1)

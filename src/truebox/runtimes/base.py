@@ -52,12 +52,14 @@ class Engine(ABC):
     """A loaded model. `metadata` is what its file says of itself, as an ONNX file's would.
 
     `copy_seconds` adds up the part of inference that went on copies to and from a device, where that is measured.
+    One that `takes_frames` has AIPP built in, so its image input takes a camera's bytes.
     """
 
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     metadata: Mapping[str, str] = {}
     copy_seconds: float | None = None
+    takes_frames: bool = False
 
     @property
     @abstractmethod
