@@ -13,7 +13,7 @@ from truebox import coco
 from truebox.errors import BadInput, Declined
 from truebox.families.classes import class_count
 from truebox.families.clues import Clues
-from truebox.families.known import FAMILIES, family_named, hugging_face, paddle
+from truebox.families.known import FAMILIES, family_named, hugging_face, paddle, proposers
 from truebox.families.metadata import RECIPE_KEY, names_by_id, stored_names, stored_recipe, stored_size
 from truebox.families.probe import gather_clues
 from truebox.families.side_files import PADDLE_FILES, PROCESSOR_FILE, SideFiles
@@ -99,10 +99,11 @@ def _likely_sizes(signature: Signature, side_files: SideFiles) -> Iterator[tuple
 
 
 def _ask_families(clues: Clues, asked: str | None, signature: Signature) -> tuple[list[Recipe], Clues]:
-    if asked is not None and (recipes := FAMILIES[asked].propose(own := clues.fresh())):
+    families = proposers()
+    if asked is not None and (recipes := families[asked](own := clues.fresh())):
         return recipes, own
-    for name, family in FAMILIES.items():
-        if recipes := family.propose(own := replace(clues.fresh(), asked=False)):
+    for name, propose in families.items():
+        if recipes := propose(own := replace(clues.fresh(), asked=False)):
             if asked is not None:
                 raise BadInput(
                     f"This is not a {asked} graph:\n{signature}\n", f"It looks like {name}: leave out --family."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pkgutil
 
+from truebox import plugins
 from truebox.errors import BadInput, Unavailable
 from truebox.runtimes.base import Runtime, Support
 
@@ -19,16 +20,26 @@ NATIVE_SUFFIXES = {".xml": "openvino"}
 _NOT_BUILT = ("onnxruntime-cuda", "tensorrt", "ascend")
 
 
+def every_runtime() -> list[str]:
+    """Ours, then those that other packages add."""
+    return list(dict.fromkeys((*RUNTIMES, *plugins.offered("runtimes"))))
+
+
 def check_name(name: str) -> None:
-    choices = f"Use one of: {', '.join(RUNTIMES)}."
+    if name in RUNTIMES or name in every_runtime():
+        return
+    choices = f"Use one of: {', '.join(every_runtime())}."
     if name in _NOT_BUILT:
         raise Unavailable(f"This version of truebox has no {name} runtime.", choices)
-    if name not in RUNTIMES:
-        raise BadInput(f"There is no runtime called {name!r}.", choices)
+    raise BadInput(f"There is no runtime called {name!r}.", choices)
 
 
 def runtime(name: str) -> Runtime:
     check_name(name)
+    if name not in RUNTIMES:
+        from truebox.runtimes.plugged import Plugged
+
+        return Plugged(name)
     try:
         return pkgutil.resolve_name(RUNTIMES[name])()
     except ImportError as error:

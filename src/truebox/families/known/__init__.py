@@ -7,12 +7,15 @@ general.
 
 from __future__ import annotations
 
+import functools
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from truebox import plugins
 from truebox.errors import BadInput
+from truebox.families.known import plugged
 from truebox.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -49,12 +52,23 @@ FAMILIES: dict[str, Family] = {
 }
 
 
+def proposers() -> dict[str, Callable[[Clues], list[Recipe]]]:
+    """Other packages' families come first, since they are the more particular. None can take one of our names."""
+    theirs = {
+        name: functools.partial(plugged.propose, name) for name in plugins.offered("families") if name not in FAMILIES
+    }
+    return {**theirs, **{name: family.propose for name, family in FAMILIES.items()}}
+
+
 def family_named(name: str) -> str:
     """The registry's name for what the user typed, in any case and with any punctuation."""
     for key, family in FAMILIES.items():
         if _plain(name) in map(_plain, (key, *family.aliases)):
             return key
-    raise BadInput(f"There is no family called {name!r}.", f"Use one of: {', '.join(FAMILIES)}.")
+    for key in proposers():
+        if _plain(name) == _plain(key):
+            return key
+    raise BadInput(f"There is no family called {name!r}.", f"Use one of: {', '.join(proposers())}.")
 
 
 def _plain(name: str) -> str:
