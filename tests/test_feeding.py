@@ -26,6 +26,7 @@ def pre(**fields):
         ({"geometry": "letterbox-top-left"}, (96, 24), (64, 96), (0, 0)),
         ({"geometry": "shortest-edge", "size": (26, 999)}, (100, 26), (26, 100), (0, 0)),
         ({"geometry": "shortest-edge", "size": (40, 50)}, (50, 13), (13, 50), (0, 0)),
+        ({"geometry": "shortest-edge", "size": (20, 999), "rounding": "down"}, (76, 20), (20, 76), (0, 0)),
         ({"geometry": "original", "size": None, "pad_multiple": 32}, (200, 52), (64, 224), (0, 0)),
     ],
 )

@@ -43,6 +43,12 @@ def place(pre: Preprocessing, width: int, height: int) -> Placement:
         w, h = width, height
     elif pre.geometry == "stretch":
         h, w = pre.size
+    elif pre.geometry == "shortest-edge" and pre.rounding == "down":
+        short, long = sorted((width, height))
+        wanted = pre.size[1] * short / long if long / short * pre.size[0] > pre.size[1] else pre.size[0]
+        if short != round(wanted):
+            short, long = max(1, round(wanted)), max(1, int(wanted * long / short))
+        w, h = (short, long) if width < height else (long, short)
     elif pre.geometry == "shortest-edge":
         ratio = min(pre.size[0] / min(width, height), pre.size[1] / max(width, height))
         w, h = max(1, round(width * ratio)), max(1, round(height * ratio))

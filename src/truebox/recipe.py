@@ -39,7 +39,8 @@ class Preprocessing(Data):
 
     `size` is (height, width); for `shortest-edge` it is (short side, limit on the long side), and for
     `original` it is absent. `pad_multiple` pads only up to the next multiple. `pad_value` is RGB, and `mean`
-    and `std` are in the order of `channels`. Element types come from the graph.
+    and `std` are in the order of `channels`. Element types come from the graph. `rounding` is that of the
+    long side under `shortest-edge`.
     """
 
     tensor: str
@@ -48,6 +49,7 @@ class Preprocessing(Data):
     filter: Filter = "linear"
     pad_value: tuple[Byte, Byte, Byte] = (114, 114, 114)
     pad_multiple: PositiveInt | None = None
+    rounding: Literal["nearest", "down"] = "nearest"
     channels: Literal["rgb", "bgr"] = "rgb"
     divisor: PositiveFloat = 255.0
     mean: tuple[float, float, float] = (0.0, 0.0, 0.0)

@@ -53,15 +53,19 @@ def recognise(path: Path, model: ir.Model, compile: Compile, family: str | None 
     signature = signature_of(model)
     notes = []
     if asked is None and (stored := stored_recipe(signature.metadata)):
+        stored = stored.but(origin=f"the model's metadata ({RECIPE_KEY})")
         if _fits(stored, signature):
-            return Recognition((stored.but(origin=f"the model's metadata ({RECIPE_KEY})"),))
+            return Recognition((stored,))
+        cut, rewrites = make_runnable(model)
+        if rewrites and _fits(stored, signature_of(cut)):
+            return Recognition((stored,), rewrites)
         notes.append(f"Ignored the recipe in the metadata ({RECIPE_KEY}): it does not have this graph's tensors.")
     if task := _OTHER_TASKS.get(signature.metadata.get("task", "")):
         raise not_a_detector(task)
 
     cut, rewrites = make_runnable(model)
     side_files = SideFiles(path)
-    stated_sizes = list(_likely_sizes(signature, side_files))
+    stated_sizes = list(likely_sizes(signature, side_files))
     clues = gather_clues(cut, compile, side_files, stated_sizes)
     if clues is None:
         raise unknown_graph(signature)
@@ -88,7 +92,7 @@ def make_runnable(model: ir.Model) -> tuple[ir.Model, tuple[Step, ...]]:
     return model, tuple(steps)
 
 
-def _likely_sizes(signature: Signature, side_files: SideFiles) -> Iterator[tuple[int, int]]:
+def likely_sizes(signature: Signature, side_files: SideFiles) -> Iterator[tuple[int, int]]:
     if size := stored_size(signature.metadata):
         yield size
     for stated_size in (paddle.stated_size, hugging_face.stated_size):

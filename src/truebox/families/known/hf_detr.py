@@ -20,6 +20,7 @@ def propose(clues: Clues) -> list[Recipe]:
         feedings = backwards(DETR)
         if clues.resizable:
             keeping_ratio = {**STRETCH, **IMAGENET, "geometry": "shortest-edge", "size": (800, 1333)}
+            keeping_ratio["rounding"] = "down"
             feedings = {"DETR: short side 800, ImageNet statistics": keeping_ratio}
     masks = None if queries.masks is None else MaskDecoding(kind="logits", tensor=queries.masks.name)
     return with_side_files(clues, config, recipes(clues, "hf-detr", feedings, queries.decoding(softmax), masks=masks))

@@ -148,7 +148,8 @@ def _feeding(processor: _Processor, clues: Clues, usual: Recipe) -> Feeding:
     if sides.height and sides.width:
         return feeding | {"size": (sides.height, sides.width)}
     if sides.shortest_edge:
-        return feeding | {"geometry": "shortest-edge", "size": (sides.shortest_edge, sides.longest_edge or MAX_SIDE)}
+        size = (sides.shortest_edge, sides.longest_edge or MAX_SIDE)
+        return feeding | {"geometry": "shortest-edge", "size": size, "rounding": "down"}
     if sides.max_height and sides.max_width:
         size = (sides.max_height, sides.max_width)
         return feeding | {"geometry": "letterbox-top-left", "size": size, "pad_multiple": 1}
