@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -105,9 +106,59 @@ def test_a_source_s_error_comes_after_the_results_before_it(isolated):
     assert shades(results) == [0, 1, 2, 3, 4]
 
 
-def test_an_abandoned_stream_reads_little_and_leaves_nothing_for_the_next(isolated):
+def test_a_live_source_gets_each_result_before_it_gives_the_next_image(isolated):
+    answered, results = threading.Semaphore(0), []
+
+    def camera():
+        for item in grey(range(30)):
+            yield item
+            assert answered.acquire(timeout=60), "the result was held back"
+        raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        for result in isolated({13: "SIGSEGV"}).stream(camera(), Settings(live=True)):
+            results.append(result)
+            answered.release()
+    assert shades(results) == [None if shade == 13 else shade for shade in range(30)]
+
+
+@pytest.mark.parametrize("gears", [(1,), (1, 2)])
+def test_a_silent_camera_is_not_a_hung_worker(isolated, monkeypatch, gears):
+    running, waits = isolated(gears=gears), []
+    receive = running._worker.receive
+    monkeypatch.setattr(running._worker, "receive", lambda time, **how: waits.append(time) or receive(time, **how))
+
+    def camera():
+        yield from grey([1, 2, 3])
+        wait_until(lambda: len(results) == 4 - len(gears) and waits[-1] == float("inf"))
+        yield from grey([4])
+
+    results = []
+    for result in running.stream(camera(), Settings(live=True)):
+        results.append(result)
+    assert shades(results) == [1, 2, 3, 4]
+
+
+def test_a_camera_that_goes_on_does_not_hide_a_hang(isolated, monkeypatch):
+    running, results = isolated({1: "hang"}), []
+    monkeypatch.setattr("truebox.pipeline.isolated.patience", lambda: 1)
+    monkeypatch.setattr("truebox.pipeline.isolated.machine.cores", lambda: 10**6)  # the window never fills
+
+    def camera():
+        yield from grey([0, 1])
+        while len(results) < 2:
+            time.sleep(0.05)
+            yield from grey([2])
+
+    for result in running.stream(camera(), Settings(live=True)):
+        results.append(result)
+    assert shades(results)[:3] == [0, None, 2] and "hung" in results[1].error
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_an_abandoned_stream_reads_little_and_leaves_nothing_for_the_next(isolated, live):
     running, source = isolated(), iter(grey([1]) * 100_000)
-    stream = running.stream(source, Settings())
+    stream = running.stream(source, Settings(live=live))
     next(stream)
     time.sleep(0.1)
     stream.close()

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import logging
-from collections import deque
+import math
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from truebox.detections import Detections, Result
+from truebox.detections import Result
 from truebox.errors import Crashed
 from truebox.media.sources import Item
+from truebox.pipeline.feed import Feed, LiveFeed
 from truebox.pipeline.subject import Running, Settings, Subject
 from truebox.pipeline.worker import Died, Worker, patience
 from truebox.plan import Ran
@@ -62,7 +65,16 @@ class Isolated(Running):
             self._worker.close()
 
     def stream(self, items: Iterable[Item], settings: Settings) -> Generator[Result, None, None]:
-        feed = _Feed(iter(items), window=max(16, 6 * machine.cores()) * max(settings.batch or 0, 4))
+        window = max(16, 6 * machine.cores()) * max(settings.batch or 0, 4)
+        if settings.live:
+            batch = settings.batch or self.call(_batch_size)
+            feed: Feed = LiveFeed(iter(items), max(window, batch), batch, self._worker.nudge)
+        else:
+            feed = Feed(iter(items), window)
+        with closing(feed):
+            yield from self._surviving(feed, settings)
+
+    def _surviving(self, feed: Feed, settings: Settings) -> Iterator[Result]:
         alone = strikes = guilty_in_a_row = idle_deaths = 0
         hopeless, suspected = _HOPELESS, False
         while True:
@@ -97,21 +109,26 @@ class Isolated(Running):
                     yield feed.blame(f"The worker process {death.cause}.", self.subject.names, guilty_in_a_row > 1)
                 alone = feed.window
 
-    def _attempt(self, feed: _Feed, settings: Settings) -> Iterator[Result]:
+    def _attempt(self, feed: Feed, settings: Settings) -> Iterator[Result]:
         worker, timeout, finished = self._worker, patience(), False
         try:
             self._open()
             worker.begin(_stream, settings)
             for item in feed.pending:
                 worker.send(("feed", item))
-            ended = False
+            if feed.ended:
+                worker.send(("end",))
+            deadline = math.inf
             while True:
-                # Results that are ready go first: the source may be a camera, with nothing to give yet.
-                while not ended and len(feed.pending) < feed.window and not worker.ready():
+                while feed.can_draw and not worker.ready():  # results that are ready go first
                     following = feed.draw()
-                    ended = following is None
-                    worker.send(("end",) if ended else ("feed", following))
-                kind, value = worker.receive(timeout)
+                    worker.send(("end",) if following is None else ("feed", following))
+                kind, value = worker.receive(timeout if feed.owed else math.inf, nudges=True)
+                if kind == "nudge":  # not word from the worker, so its time runs on
+                    if feed.owed and (deadline := min(deadline, time.monotonic() + timeout)) < time.monotonic():
+                        worker.kill(hung_for=timeout)
+                    continue
+                deadline = math.inf
                 if kind == "return":
                     finished = True
                     break
@@ -141,54 +158,6 @@ class Isolated(Running):
                     ) from None
 
 
-class _Feed:
-    """The items sent to the worker and not yet finished. A video's `frame` is the next one awaited.
-
-    In the worker an item goes by its serial number, since one video may be given twice.
-    """
-
-    def __init__(self, items: Iterator[Item], window: int) -> None:
-        self.window = window
-        self.pending: deque[Item] = deque()
-        self.failure: Exception | None = None
-        self._items = enumerate(items)
-        self._sources: dict[str, str] = {}
-
-    def draw(self) -> Item | None:
-        try:
-            serial, item = next(self._items)
-        except StopIteration:
-            return None
-        except Exception as error:  # raised once the items before it have their results
-            self.failure = error
-            return None
-        self._sources[str(serial)] = item.source
-        self.pending.append(replace(item, source=str(serial)))
-        return self.pending[-1]
-
-    def settle(self, result: Result, last: bool = False) -> Result:
-        while self.pending[0].source != result.source:
-            del self._sources[self.pending.popleft().source]
-        source = self._sources[result.source]
-        if self.pending[0].is_video and result.frame is not None and not last:
-            self.pending[0] = replace(self.pending[0], frame=result.frame + 1)
-        else:
-            del self._sources[self.pending.popleft().source]
-        return replace(result, source=source)
-
-    def finish(self, serial: str) -> None:
-        """A video has no more frames, so the next death is not its fault."""
-        if self.pending and self.pending[0].source == serial:
-            del self._sources[self.pending.popleft().source]
-
-    def blame(self, error: str, names: tuple[str, ...], abandon: bool) -> Result:
-        item = self.pending[0]
-        frame = (item.frame or 0) if item.is_video else item.frame
-        if item.is_video and abandon:
-            error += " The rest of the video is skipped."
-        return self.settle(Result(item.source, frame, None, None, Detections.empty(names), error), abandon)
-
-
 def _hold(subject: Subject) -> None:
     global _held
     if _held is not None:
@@ -203,6 +172,12 @@ def _with_held(function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
 
 def _ran(running: Running) -> Ran:
     return running.ran
+
+
+def _batch_size(running: Running) -> int:
+    from truebox.pipeline.pipeline import Pipeline
+
+    return running.batch_size(Settings()) if isinstance(running, Pipeline) else 1
 
 
 def _stream(items: Iterator[Item], settings: Settings) -> Iterator[Result | str]:

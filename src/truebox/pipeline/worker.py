@@ -31,6 +31,7 @@ TIMEOUT_VARIABLE = "TRUEBOX_TIMEOUT"
 _DEFAULT_TIMEOUT = 120.0
 _LONGEST_TIMEOUT = 400_000.0  # ten times this is as long as Windows can wait
 _LARGE_MESSAGE = 4096  # bytes
+_PIPE_SIZE = 1 << 20  # bytes: an image goes through in one write, and not in a dozen turns with the reader
 _UNREAD_LIMIT = 64  # messages; beyond it the worker waits for a slow consumer
 
 
@@ -70,7 +71,7 @@ class Worker:
 
     def __init__(self) -> None:
         self.holding: object = None
-        self._expiry = math.inf
+        self._expiry, self._hung_for = math.inf, 0.0
         self._process: subprocess.Popen[bytes] | None = None
         self._start()
 
@@ -90,19 +91,33 @@ class Worker:
 
     def send(self, message: tuple[Any, ...]) -> None:
         process = self._process or self._start()
-        assert process.stdin is not None
         data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
         watchdog = None
         if len(data) > _LARGE_MESSAGE:  # a worker that hangs with the GIL stops reading, and the pipe fills
-            watchdog = threading.Timer(patience(), self._give_up, (process,))
+            watchdog = threading.Timer(patience(), self.kill, (patience(),))
             watchdog.start()
         try:
-            with contextlib.suppress(OSError):  # a death shows in `receive`, after the messages that came before it
-                process.stdin.write(data)
-                process.stdin.flush()
+            _write(process, data)
         finally:
             if watchdog:
                 watchdog.cancel()
+
+    def feeder(self) -> Callable[[Any], None]:
+        """Feeds the generator that has begun, from another thread. It blocks until this process reads or is gone."""
+        process = self._process
+        assert process is not None
+        return lambda value: _write(process, pickle.dumps(("feed", value), pickle.HIGHEST_PROTOCOL))
+
+    def kill(self, hung_for: float = 0) -> None:
+        """From any thread. `receive` then raises `Died`."""
+        if process := self._process:
+            self._hung_for = hung_for
+            process.kill()
+
+    def nudge(self) -> None:
+        """From any thread: wakes a `receive` that listens for nudges."""
+        with contextlib.suppress(queue.Full):  # then it is not asleep
+            self._inbox.put_nowait(("nudge", None))
 
     def forget_if_dead(self) -> None:
         """A process that died while idle is no fault of the next job, which gets a new one."""
@@ -121,13 +136,13 @@ class Worker:
     def ready(self) -> bool:
         return not self._inbox.empty()
 
-    def receive(self, timeout: float) -> tuple[str, Any]:
-        """The next ("yield", value) or ("return", value)."""
+    def receive(self, timeout: float, nudges: bool = False) -> tuple[str, Any]:
+        """The next ("yield", value) or ("return", value); with `nudges`, perhaps ("nudge", None)."""
         while True:
             try:
                 if (left := self._expiry - time.monotonic()) <= 0:
                     raise queue.Empty
-                kind, value = self._inbox.get(timeout=min(timeout, left))
+                kind, value = self._inbox.get(timeout=None if timeout == left == math.inf else min(timeout, left))
             except queue.Empty:
                 self.close()
                 raise Expired if left < timeout else _hang(timeout) from None
@@ -137,8 +152,8 @@ class Worker:
                 raise value
             elif kind == "gone":
                 self.close()
-                raise _hang(timeout) if self._stalled else Died(_cause(value))
-            else:
+                raise _hang(self._hung_for) if self._hung_for else Died(_cause(value))
+            elif nudges or kind != "nudge":
                 return kind, value
 
     def close(self) -> None:
@@ -151,12 +166,8 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _give_up(self, process: subprocess.Popen[bytes]) -> None:
-        self._stalled = True
-        process.kill()
-
     def _start(self) -> subprocess.Popen[bytes]:
-        self._stalled = False
+        self._hung_for = 0.0
         scratch = tempfile.mkdtemp(prefix="truebox-")  # ours to remove, however the worker ends
         lifeline = os.pipe() if sys.platform == "linux" else ()
         environment = {
@@ -173,6 +184,7 @@ class Worker:
             pass_fds=lifeline[:1],
             start_new_session=True,  # or Ctrl-C reaches it while Python starts, and it prints a traceback
         )
+        _widen(process)
         self._inbox: queue.Queue[tuple[str, Any]] = queue.Queue(_UNREAD_LIMIT)
         reader = threading.Thread(target=_read, args=(process, self._inbox), name="truebox-worker", daemon=True)
         reader.start()
@@ -185,6 +197,21 @@ def messages(pipe: IO[bytes]) -> Iterator[Any]:
     with contextlib.suppress(EOFError, OSError, pickle.UnpicklingError):
         while True:
             yield pickle.load(pipe)
+
+
+def _widen(process: subprocess.Popen[bytes]) -> None:
+    if sys.platform == "linux" and process.stdin:
+        import fcntl
+
+        with contextlib.suppress(OSError):  # the user's allowance for pipes is spent
+            fcntl.fcntl(process.stdin, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
+
+
+def _write(process: subprocess.Popen[bytes], data: bytes) -> None:
+    assert process.stdin is not None
+    with contextlib.suppress(OSError, ValueError):  # a death shows in `receive`, after the messages before it
+        process.stdin.write(data)
+        process.stdin.flush()
 
 
 def _read(process: subprocess.Popen[bytes], inbox: queue.Queue[tuple[str, Any]]) -> None:

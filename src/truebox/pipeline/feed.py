@@ -1,0 +1,118 @@
+"""The items on their way to a worker process and back."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from truebox.detections import Detections, Result
+from truebox.media.sources import Item
+
+_AHEAD = 4  # items
+
+
+class Feed:
+    """The items sent to the worker and not yet finished. A video's `frame` is the next one awaited.
+
+    In the worker an item goes by its serial number, since one video may be given twice.
+    """
+
+    def __init__(self, items: Iterator[Item], window: int) -> None:
+        self.window, self.ended = window, False
+        self.pending: deque[Item] = deque()
+        self.failure: Exception | None = None
+        self._items = enumerate(items)
+        self._sources: dict[str, str] = {}
+
+    @property
+    def can_draw(self) -> bool:
+        return not self.ended and len(self.pending) < self.window
+
+    @property
+    def owed(self) -> bool:
+        """Whether the worker has all that it needs for its next result, so that its silence is a hang."""
+        return True
+
+    def close(self) -> None:
+        """No more will be drawn."""
+
+    def draw(self) -> Item | None:
+        try:
+            serial, item = next(self._items)
+        except Exception as error:  # a failure is raised once the items before it have their results
+            self.ended, self.failure = True, None if isinstance(error, StopIteration) else error
+            return None
+        self._sources[str(serial)] = item.source
+        self.pending.append(replace(item, source=str(serial)))
+        return self.pending[-1]
+
+    def settle(self, result: Result, last: bool = False) -> Result:
+        while self.pending[0].source != result.source:
+            del self._sources[self.pending.popleft().source]
+        source = self._sources[result.source]
+        if self.pending[0].is_video and result.frame is not None and not last:
+            self.pending[0] = replace(self.pending[0], frame=result.frame + 1)
+        else:
+            del self._sources[self.pending.popleft().source]
+        return replace(result, source=source)
+
+    def finish(self, serial: str) -> None:
+        """A video has no more frames, so the next death is not its fault."""
+        if self.pending and self.pending[0].source == serial:
+            del self._sources[self.pending.popleft().source]
+
+    def blame(self, error: str, names: tuple[str, ...], abandon: bool) -> Result:
+        item = self.pending[0]
+        frame = (item.frame or 0) if item.is_video else item.frame
+        if item.is_video and abandon:
+            error += " The rest of the video is skipped."
+        return self.settle(Result(item.source, frame, None, None, Detections.empty(names), error), abandon)
+
+
+class LiveFeed(Feed):
+    """The source is read in a thread of its own, so that one with nothing to give yet holds back no result.
+
+    That thread calls `arrived` for each item, and at the end.
+    """
+
+    def __init__(self, items: Iterator[Item], window: int, batch: int, arrived: Callable[[], None]) -> None:
+        self._batch, self._stopped = batch, False
+        self._read: deque[Item | BaseException | None] = deque()
+        self._room = threading.Semaphore(_AHEAD)
+        super().__init__(self._taken(), window)
+        threading.Thread(target=self._read_ahead, args=(items, arrived), name="truebox", daemon=True).start()
+
+    @property
+    def can_draw(self) -> bool:
+        return super().can_draw and bool(self._read)
+
+    @property
+    def owed(self) -> bool:
+        """The worker may be waiting for the rest of a batch, and a video stays pending after its last frame."""
+        stills = sum(not item.is_video for item in self.pending)
+        return self.ended or stills >= self._batch or len(self.pending) >= self.window
+
+    def close(self) -> None:
+        self._stopped = True
+        self._room.release()
+
+    def _read_ahead(self, items: Iterator[Item], arrived: Callable[[], None]) -> None:
+        following: Item | BaseException | None
+        while self._room.acquire() and not self._stopped:
+            try:
+                following = next(items, None)
+            except BaseException as error:  # even an exit, which would end only this thread
+                following = error
+            self._read.append(following)
+            arrived()
+            if not isinstance(following, Item):
+                return
+
+    def _taken(self) -> Iterator[Item]:
+        while (following := self._read.popleft()) is not None:
+            if not isinstance(following, Item):
+                raise following
+            self._room.release()
+            yield following
