@@ -1,0 +1,51 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from truebox.cli import options
+from truebox.errors import Status
+from truebox.serve.limits import MEBIBYTE, Limits
+
+Bundle = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A folder that `truebox build` wrote.")]
+Name = Annotated[str | None, typer.Option("--name", metavar="NAME", help="The model's name, if not the bundle's.")]
+Conf = Annotated[float, typer.Option(metavar="X", help="The lowest score kept.")]
+Iou = Annotated[float | None, typer.Option(metavar="X", help="The NMS threshold, if not the recipe's.")]
+
+
+@options.with_overrides("labels")
+def command(
+    bundle: Bundle,
+    host: Annotated[str, typer.Option(metavar="H", help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any free port.")] = 8000,
+    name: Name = None,
+    conf: Conf = 0.25,
+    iou: Iou = None,
+    token_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Need this bearer token. TRUEBOX_TOKEN does the same.")
+    ] = None,
+    queue: Annotated[int, typer.Option(metavar="N", min=1, help="Images that may wait.")] = Limits.queue,
+    max_body: Annotated[
+        int, typer.Option(metavar="MIB", min=1, help="The largest body, as sent or decompressed.")
+    ] = Limits.body // MEBIBYTE,
+    max_pixels: Annotated[
+        int, typer.Option(metavar="N", min=1, max=120_000_000, help="The largest image.")
+    ] = Limits.pixels,
+    overrides: options.Overrides = options.NONE,
+) -> int:
+    """Answer HTTP requests with a bundle's detections."""
+    from truebox.pipeline.worker import Worker
+    from truebox.serve.starting import listen, read_token, require_extra
+
+    require_extra()
+    token = read_token(token_file)
+    with listen(host, port) as listener, Worker() as worker:  # before the imports, to load side by side
+        from truebox.pipeline.subject import Settings
+        from truebox.serve.model import Model
+        from truebox.serve.server import serve
+
+        model = Model.read(bundle, name, Settings(conf, iou), overrides)
+        serve(worker, model, listener, Limits(max_body * MEBIBYTE, max_pixels, queue), token)
+    return Status.OK

@@ -1,0 +1,178 @@
+"""A bounded queue in front of a worker process, which is replaced when it dies or hangs.
+
+All the state belongs to the event loop. Two threads only carry messages, since pipes block.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import logging
+import math
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from queue import SimpleQueue
+from typing import Any, NamedTuple
+
+from truebox.errors import Crashed, TrueboxError
+from truebox.pipeline.subject import Settings, Subject
+from truebox.pipeline.worker import Died, Worker, patience
+from truebox.serve.answering import Answer, Question
+from truebox.serve.limits import Limits, Refusal
+from truebox.serve.working import Answered, Loaded, work
+
+log = logging.getLogger("truebox")
+
+_AHEAD = 2  # portions for each thread: one at work and one ready, so that no thread waits for the pipe
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0  # seconds between attempts to load
+
+
+@dataclass(slots=True)
+class _Request:
+    done: asyncio.Future[list[Answer]]
+    size: int
+    answers: dict[int, Answer] = field(default_factory=dict)
+
+
+class _Image(NamedTuple):
+    request: _Request
+    position: int
+    question: Question
+
+
+class Service:
+    """Nothing waits for a batch to fill: a free thread gets what is queued, and batches form only from a backlog."""
+
+    def __init__(self, worker: Worker, subject: Subject, settings: Settings, limits: Limits) -> None:
+        self.loaded: Loaded | None = None
+        self.deaths = 0
+        self._worker, self._limits, self._patience = worker, limits, patience()
+        self._job = (subject, settings, limits.pixels)
+        self._waiting: deque[_Image] = deque()
+        self._flying: dict[int, list[_Image]] = {}
+        self._serials, self._portion = itertools.count(), 1
+        self._outbox: SimpleQueue[tuple[int, list[Question]] | None] = SimpleQueue()
+        self._watchdog: asyncio.TimerHandle | None = None
+        self._broken = False
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
+    @property
+    def in_flight(self) -> int:
+        return sum(map(len, self._flying.values()))
+
+    def check_room(self) -> None:
+        if self._broken:
+            raise Refusal(503, "The model cannot be loaded. The server's log says why.")
+        if len(self._waiting) >= self._limits.queue:
+            raise Refusal(503, "The server's queue is full. Try again shortly.")
+
+    async def ask(self, questions: Sequence[Question]) -> list[Answer]:
+        """An answer to each. Raises a `Refusal` if there is no room, or if the worker dies with one of them."""
+        self.check_room()
+        if not questions:
+            return []
+        request = _Request(asyncio.get_running_loop().create_future(), len(questions))
+        self._waiting.extend(_Image(request, *numbered) for numbered in enumerate(questions))
+        self._dispatch()
+        return await request.done
+
+    async def supervise(self, started: Callable[[Loaded], None]) -> None:
+        """Keeps a worker until it is cancelled. It raises only if the first cannot load the model."""
+        pause, first = _FIRST_PAUSE, True
+        try:
+            while True:
+                error = await self._one_life(started if first else lambda _: log.info("The new worker is ready."))
+                if self.loaded:
+                    self.deaths, self.loaded, pause, first = self.deaths + 1, None, _FIRST_PAUSE, False
+                    said = error.message if isinstance(error, TrueboxError) else f"The worker failed: {error}."
+                    log.warning("%s %d images were in flight. A new worker is starting.", said, self.in_flight)
+                    self._refuse(500, f"{said} This request was in flight, and was lost.")
+                    continue
+                if first and isinstance(error, Died):
+                    raise Crashed(f"The worker process {error.cause} while loading the model.", "Try another runtime.")
+                if first:
+                    raise error
+                log.error("The model cannot be loaded, and will be tried again in %g s. %s", pause, error)
+                self._broken = True
+                self._refuse(503, "The model cannot be loaded. The server's log says why.", waiting=True)
+                await asyncio.sleep(pause)
+                pause = min(2 * pause, _LONGEST_PAUSE)
+        finally:
+            self.loaded, self._broken = None, True
+            self._refuse(503, "The server has stopped.", waiting=True)
+
+    async def _one_life(self, announce: Callable[[Loaded], None]) -> Exception:
+        """Starts a worker, and returns what ended it."""
+        loop, worker, outbox = asyncio.get_running_loop(), self._worker, self._outbox
+
+        def carry(feed: Callable[[Any], None]) -> None:
+            while portion := outbox.get():
+                feed(portion)
+                del portion
+
+        def ready(loaded: Loaded) -> None:
+            self.loaded, self._broken, self._portion = loaded, False, 1
+            announce(loaded)
+            self._dispatch()
+
+        def listen() -> Exception:
+            try:
+                worker.begin(work, *self._job)
+                threading.Thread(target=carry, args=(worker.feeder(),), name="truebox", daemon=True).start()
+                loop.call_soon_threadsafe(ready, worker.receive(10 * self._patience)[1])
+                while True:
+                    loop.call_soon_threadsafe(self._settle, worker.receive(math.inf)[1])
+            except Exception as error:
+                worker.close()
+                return error
+
+        listening = loop.run_in_executor(None, listen)
+        try:
+            return await asyncio.shield(listening)
+        finally:
+            while not listening.done():
+                worker.kill()
+                await asyncio.wait([listening], timeout=0.05)
+            outbox.put(None)
+            self._outbox = SimpleQueue()
+
+    def _dispatch(self) -> None:
+        while (loaded := self.loaded) and self._waiting and len(self._flying) < _AHEAD * loaded.threads:
+            batches = max(1, min(self._portion, len(self._waiting) // loaded.threads) // loaded.batch)
+            images = [self._waiting.popleft() for _ in range(min(batches * loaded.batch, len(self._waiting)))]
+            self._flying[serial := next(self._serials)] = images
+            self._outbox.put((serial, [image.question for image in images]))
+            if len(self._flying) == 1:
+                self._watch()
+
+    def _settle(self, answered: Answered) -> None:
+        oldest = answered.serial == next(iter(self._flying))
+        images, self._portion = self._flying.pop(answered.serial), answered.portion
+        if oldest:
+            self._watch()
+        self._dispatch()
+        for (request, position, _), answer in zip(images, answered.answers, strict=True):
+            request.answers[position] = answer
+            if len(request.answers) == request.size and not request.done.done():
+                request.done.set_result([request.answers[each] for each in range(request.size)])
+
+    def _watch(self) -> None:
+        """The oldest portion is sure to have been started. Silence would not show one hung thread among busy ones."""
+        if self._watchdog:
+            self._watchdog.cancel()
+        if self._flying:
+            self._watchdog = asyncio.get_running_loop().call_later(self._patience, self._worker.kill, self._patience)
+
+    def _refuse(self, status: int, message: str, waiting: bool = False) -> None:
+        """Fails the requests that have an image in flight, or with `waiting`, all of them."""
+        for image in itertools.chain(*self._flying.values(), self._waiting if waiting else ()):
+            if not image.request.done.done():
+                image.request.done.set_exception(Refusal(status, message))
+        self._flying.clear()
+        self._waiting = deque(image for image in self._waiting if not image.request.done.done())
+        self._watch()
