@@ -10,7 +10,21 @@ from typing import Annotated
 import typer
 
 from truebox import __version__
-from truebox.cli import bench, build, demo, diagnose, doctor, evaluate, inspect, kit, run, terminal, verify
+from truebox.cli import (
+    bench,
+    build,
+    demo,
+    diagnose,
+    doctor,
+    evaluate,
+    inspect,
+    kit,
+    run,
+    serve,
+    terminal,
+    triton,
+    verify,
+)
 from truebox.errors import BadInput, Status, TrueboxError
 
 COMMANDS: dict[str, Callable[..., object]] = {
@@ -22,6 +36,8 @@ COMMANDS: dict[str, Callable[..., object]] = {
     "eval": evaluate.command,
     "bench": bench.command,
     "inspect": inspect.command,
+    "serve": serve.command,
+    "triton": triton.command,
     "doctor": doctor.command,
     "demo": demo.command,
 }
