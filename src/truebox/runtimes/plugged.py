@@ -1,4 +1,4 @@
-"""Another package's runtime, which loads an ONNX file. docs/contributing.md gives the two functions that it provides."""
+"""Another package's runtime, which loads an ONNX file. docs/contributing.md gives its two functions."""
 
 from __future__ import annotations
 
