@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from truebox.detections import Detections
 from truebox.families.nms import survivors
 from truebox.families.readers.dense import read_dense
-from truebox.families.readers.grid import read_grid
+from truebox.families.readers.grid import gather_grid, read_grid
 from truebox.families.readers.listed import read_listed
 from truebox.families.readers.masks import read_masks
 from truebox.families.readers.rows import Picked, misfit, not_finite, output
@@ -16,14 +18,32 @@ from truebox.recipe import Dense, Grid, Listed, Recipe
 from truebox.tensors import Array, Tensors
 
 
-@np.errstate(all="ignore")  # what overflows is either harmless, as in a sigmoid, or refused below
 def decode(recipe: Recipe, outputs: Tensors, slot: int, place: Placement, conf: float) -> Detections:
     """The detections of `conf` or more in image `slot` of a batch, by falling score.
 
     Boxes are clipped to the image, and one with nothing left is dropped. The result shares no memory with
     `outputs`. Raises `Refused` for NaN, and for outputs that the recipe does not describe.
     """
-    boxes, scores, class_ids, origins = _read(recipe, outputs, slot, place, conf)
+    return begin_decoding(recipe, outputs, slot, place, conf)()
+
+
+def begin_decoding(
+    recipe: Recipe, outputs: Tensors, slot: int, place: Placement, conf: float
+) -> Callable[[], Detections]:
+    """Does the part of `decode` that needs `outputs`, and returns the rest.
+
+    Inference empties the processor's caches of NumPy's code, so the rest is far quicker for several images in a row.
+    """
+    read = _reader(recipe, outputs, slot, place, conf)
+    if recipe.masks is None:
+        return lambda: _finish(recipe, read, {}, slot, place)
+    found = _finish(recipe, read, outputs, slot, place)
+    return lambda: found
+
+
+@np.errstate(all="ignore")  # what overflows is either harmless, as in a sigmoid, or refused below
+def _finish(recipe: Recipe, read: Callable[[], Picked], outputs: Tensors, slot: int, place: Placement) -> Detections:
+    boxes, scores, class_ids, origins = read()
     boxes = _to_original(recipe, boxes, place)
     if not np.isfinite(boxes).all():
         raise not_finite("a box")
@@ -44,14 +64,18 @@ def decode(recipe: Recipe, outputs: Tensors, slot: int, place: Placement, conf: 
     return Detections(boxes, scores[order], class_ids[order], masks, recipe.class_names)
 
 
-def _read(recipe: Recipe, outputs: Tensors, slot: int, place: Placement, conf: float) -> Picked:
+@np.errstate(all="ignore")
+def _reader(recipe: Recipe, outputs: Tensors, slot: int, place: Placement, conf: float) -> Callable[[], Picked]:
     decoding = recipe.decoding
-    if isinstance(decoding, Dense):
-        return read_dense(decoding, outputs, slot, place, conf)
+    if isinstance(decoding, Grid):
+        prototypes = 0 if recipe.masks is None else output(outputs, recipe.masks.tensor).shape[1]
+        cells = gather_grid(decoding, outputs, slot, place, conf, prototypes)
+        return lambda: read_grid(decoding, cells, conf)
     if isinstance(decoding, Listed):
-        return read_listed(decoding, outputs, slot, conf)
-    prototypes = 0 if recipe.masks is None else output(outputs, recipe.masks.tensor).shape[1]
-    return read_grid(decoding, outputs, slot, place, conf, prototypes)
+        picked = read_listed(decoding, outputs, slot, conf)
+    else:
+        picked = read_dense(decoding, outputs, slot, place, conf)
+    return lambda: picked
 
 
 def _to_original(recipe: Recipe, boxes: Array, place: Placement) -> Array:

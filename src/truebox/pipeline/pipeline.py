@@ -10,7 +10,7 @@ import itertools
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
@@ -18,7 +18,7 @@ import numpy as np
 
 from truebox.detections import Detections, Result
 from truebox.errors import BadInput, Refused
-from truebox.families.decode import decode
+from truebox.families.decode import begin_decoding
 from truebox.feeding import feed
 from truebox.media.images import read_picture
 from truebox.media.resize import paint
@@ -42,13 +42,14 @@ _LARGEST_PORTION, _PORTION_SECONDS = 8, 0.2
 
 @dataclass(slots=True)
 class _Work:
-    """An image on its way through. `pixels` is its canvas."""
+    """An image on its way through. `pixels` is its canvas, and `finish` is what is left of its post-processing."""
 
     item: Item
     error: str | None
     place: Placement | None = None
     pixels: Array | None = None
     via: tuple[str, ...] = ()
+    finish: Callable[[], Detections] | None = None
     found: Detections | None = None
 
 
@@ -121,6 +122,13 @@ class Pipeline(Running):
         for group in by_canvas.values():
             for start in range(0, len(group), batch):
                 self._detect(group[start : start + batch], recipe, settings)
+        inferred = time.perf_counter()
+        for work in works:
+            try:
+                work.found = work.finish() if work.finish else work.found
+            except Refused as error:
+                work.error = error.message
+        self.seconds["post-processing"] += time.perf_counter() - inferred
         if by_canvas:
             self._portion = min(
                 _LARGEST_PORTION, int(_PORTION_SECONDS * len(works) / (time.perf_counter() - started + 1e-6))
@@ -168,7 +176,9 @@ class Pipeline(Running):
                 require_numbers(outputs)
             for slot, work in enumerate(group):
                 assert work.place is not None
-                work.found = decode(recipe, outputs, slot, work.place, settings.conf)
+                finish = begin_decoding(recipe, outputs, slot, work.place, settings.conf)
+                # A batch is finished now, since its failure is tried again one image at a time.
+                work.finish, work.found = (finish, None) if len(group) == 1 else (None, finish())
                 work.via += (f"batch gear {gear}",) if gear > 1 else ()
             self.seconds["normalising"] += fed - started
             self.seconds["inference"] += inferred - fed

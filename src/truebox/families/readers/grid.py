@@ -13,20 +13,23 @@ from truebox.recipe import Columns, Grid, Level
 from truebox.tensors import Array, Tensors
 
 
-def read_grid(grid: Grid, outputs: Tensors, slot: int, place: Placement, conf: float, coefficients: int) -> Picked:
-    """`coefficients` is how many mask coefficients each cell has.
-
-    The levels' hopeful cells are decoded together: with so few, the time goes on NumPy's calls and not in them.
-    """
+def gather_grid(
+    grid: Grid, outputs: Tensors, slot: int, place: Placement, conf: float, coefficients: int
+) -> list[dict[str, Array]]:
+    """Copies of each level's hopeful cells. `coefficients` is how many mask coefficients each cell has."""
     levels = [_gather(grid, level, outputs, slot, place, conf, coefficients) for level in grid.levels]
-    found = [level for level in levels if level is not None]
+    return [level for level in levels if level is not None]
+
+
+def read_grid(grid: Grid, found: list[dict[str, Array]], conf: float) -> Picked:
+    """The levels are decoded together: with so few cells, the time goes on NumPy's calls and not in them."""
     if not found:
         return Picked.nothing()
     cells = {key: np.concatenate([level[key] for level in found], dtype=np.float32) for key in found[0]}
     objectness = cells["objectness"][:, 0] if "objectness" in cells else None
     rows, scores, class_ids = score(cells["classes"], objectness, grid.activation, conf)
     boxes = _boxes(grid, cells["boxes"][rows], cells["priors"][rows])
-    return Picked(boxes, scores, class_ids, cells["coefficients"][rows] if coefficients else rows)
+    return Picked(boxes, scores, class_ids, cells["coefficients"][rows] if "coefficients" in cells else rows)
 
 
 def _gather(
