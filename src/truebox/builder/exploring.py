@@ -76,8 +76,7 @@ def _try_int8(search: Search, prepared: Prepared, supports: list[Support]) -> No
     floats = [a for a in search.attempts if search.passed(a) and a.subject.plan.precision != "int8"]
     bases = []
     for support in (support for support in supports if "int8" in support.precisions):
-        best = max((a for a in floats if a.subject.plan.runtime == support.runtime), key=search.speed, default=None)
-        if best:
+        if best := search.best_of(a for a in floats if a.subject.plan.runtime == support.runtime):
             bases.append((search.speed(best), best.name.replace(best.subject.plan.precision, "int8", 1), best.subject))
         else:
             fastest = next(precision for precision in _FLOATS if precision in support.precisions)

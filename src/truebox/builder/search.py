@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import statistics
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,17 +17,19 @@ from truebox.builder.outcome import Candidate
 from truebox.builder.racing import Speed, Track
 from truebox.builder.wishes import Wishes
 from truebox.errors import Crashed, Declined, Refused, Unavailable
-from truebox.gate.rules import margin
+from truebox.gate.rules import is_borderline, margin
 from truebox.gate.verdict import Observed
 from truebox.pipeline.isolated import Isolated
 from truebox.pipeline.models import Compiled, Planned
 from truebox.pipeline.worker import Expired, Worker
+from truebox.plan import Plan
 from truebox.trial.lab import Lab, Trial
 
 _FINALISTS, _FINAL_ROUNDS, _ROUNDS = 3, 7, 3
 _WRITING = 7.0  # seconds kept back, to start a worker again and write the bundle
 _CLOSE = 0.85
 """A candidate with this share of the best one's speed may, given how noisy timing is, really be the faster."""
+_NOISE = 0.95
 _CLEARLY_FASTER = 1.02
 """What a candidate that agrees less must gain to be worth it."""
 
@@ -119,10 +122,16 @@ class Search:
         return 1000 / attempt.timed.latency_ms if self.wishes.goal == "latency" else attempt.timed.images_per_second
 
     def shortfall(self, attempt: Attempt) -> float:
-        """How much more agreement it needs, to be safe as the pick of those tried. A plan that was given needs none."""
+        """How much more agreement it needs, to be safe as the pick of those tried. A plan that was given needs none.
+
+        Only candidates up to this one count, so a later one never unseats a plan that others were built on. Those
+        that saw the same things count once.
+        """
         if attempt.trial is None or self.wishes.plan:
             return 0.0
-        tried = sum(other.trial is not None and other.agreement < 1 for other in self.attempts)
+        earlier = itertools.takewhile(lambda other: other is not attempt, self.attempts)
+        rivals = (other for other in earlier if other.trial and is_borderline(other.trial.verdict, self.lab.rules))
+        tried = len({attempt.agreement, *(other.agreement for other in rivals)})
         return max(0.0, self.lab.rules.min_agreement + margin(attempt.trial.verdict, tried) - attempt.agreement)
 
     def passed(self, attempt: Attempt) -> bool:
@@ -130,11 +139,15 @@ class Search:
 
     @property
     def best(self) -> Attempt | None:
-        """The one to build on. Among those that timing cannot tell apart, it is the one that plainly does least."""
-        return max(self._close(), key=lambda a: (a.subject.plan.shortcuts, self.speed(a)), default=None)
+        """The one to build on."""
+        return self.best_of(self.attempts)
 
-    def _close(self) -> list[Attempt]:
-        passed = sorted(filter(self.passed, self.attempts), key=self.speed, reverse=True)
+    def best_of(self, attempts: Iterable[Attempt]) -> Attempt | None:
+        """Among those that timing cannot tell apart, it is the one that plainly does least."""
+        return max(self._close(attempts), key=lambda a: (a.subject.plan.shortcuts, self.speed(a)), default=None)
+
+    def _close(self, attempts: Iterable[Attempt]) -> list[Attempt]:
+        passed = sorted(filter(self.passed, attempts), key=self.speed, reverse=True)
         return [attempt for attempt in passed if self.speed(attempt) >= _CLOSE * self.speed(passed[0])]
 
     def finish(self) -> Attempt | None:
@@ -142,15 +155,22 @@ class Search:
         best = self.best
         if best is None:
             return None
-        finalists = list(dict.fromkeys((best, *self._close())))[:_FINALISTS]
+        finalists = list(dict.fromkeys((best, *self._close(self.attempts))))[:_FINALISTS]
         if len(finalists) > 1 and time.monotonic() + 1.5 * self._typical < self.deadline:
             try:
                 self._race(finalists)
             except Crashed as error:
                 self.skipped.append(f"the race of the finalists ({error.message})")
+        finalists = [one for one in finalists if not any(self._outdoes(other, one) for other in finalists)]
         fastest = max(map(self.speed, finalists))
         level = [attempt for attempt in finalists if self.speed(attempt) * _CLEARLY_FASTER >= fastest]
         return max(level, key=lambda attempt: (round(attempt.agreement, 2), self.speed(attempt)))
+
+    def _outdoes(self, one: Attempt, other: Attempt) -> bool:
+        """A shortcut only leaves work out, so a race that shows it a little slower has shown noise."""
+        ours, theirs = one.subject.plan, other.subject.plan
+        does_less = ours.shortcuts > theirs.shortcuts and _without_shortcuts(ours) == _without_shortcuts(theirs)
+        return does_less and self.speed(one) >= _NOISE * self.speed(other)
 
     def _time(self, running: Isolated, rival: Attempt | None) -> Speed:
         if rival is None or rival.compiled is None or rival.timed is None:
@@ -203,6 +223,11 @@ class Search:
         if (ratio := self.speed(chosen) / self.speed(attempt)) < _CLEARLY_FASTER:
             return replace(row, reason="It was no faster than the one chosen.", brief="no faster")
         return replace(row, reason=f"The one chosen is {ratio:.2f} times as fast.", brief=f"{ratio:.2f}x slower")
+
+
+def _without_shortcuts(plan: Plan) -> Plan:
+    rewrites = tuple(step for step in plan.rewrites if step.name != "free-size")
+    return plan.but(rewrites=rewrites, shape_gears=(), gear_margin=0, decoding_scales=(), fast_resize=False)
 
 
 def _scaled(speed: Speed, new: Speed, old: Speed) -> Speed:

@@ -84,13 +84,21 @@ def judge(reference: Observed, candidate: Observed, rules: Rules) -> Verdict:
 def margin(verdict: Verdict, tried: int) -> float:
     """How far above the least agreement a candidate must be, when it is the pick of `tried` on one sample.
 
-    It allows a 10% chance, shared among the candidates, of failing on another sample as large. Both samples are noisy,
-    hence the 2. An object is counted once, though it is detected on both sides.
+    It allows a 5% chance, shared among the candidates, of failing on another sample as large.
     """
+    return NormalDist().inv_cdf(1 - 0.05 / max(1, tried)) * _spread(verdict)
+
+
+def is_borderline(verdict: Verdict, rules: Rules) -> bool:
+    """Whether luck could have put it on the wrong side of the least agreement. Only such candidates share the risk."""
+    return verdict.agreement is not None and abs(verdict.agreement - rules.min_agreement) < 3 * _spread(verdict)
+
+
+def _spread(verdict: Verdict) -> float:
+    """Both samples are noisy, hence the 2. An object is counted once, though it is detected on both sides."""
     if verdict.agreement is None:
         return 0.0
-    spread = math.sqrt(2 * verdict.agreement * (1 - verdict.agreement) / verdict.detections)
-    return NormalDist().inv_cdf(1 - 0.1 / max(1, tried)) * spread
+    return math.sqrt(2 * verdict.agreement * (1 - verdict.agreement) / verdict.detections)
 
 
 def _median(values: Array) -> float | None:
