@@ -40,6 +40,8 @@ REWRITES: dict[str, str] = {
     "pair-pixels": "pair_pixels:pair_pixels",
     "free-size": "free_size:free_size",
     "int8": "int8:int8",
+    "narrow-types": "narrow_types:narrow_types",
+    "one-opset": "one_opset:one_opset",
 }
 
 

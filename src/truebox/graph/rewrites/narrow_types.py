@@ -1,0 +1,107 @@
+"""Computes in 32 bits what a graph computes in 64. On Ascend, 64-bit operators leave the AI Core for its slow CPU."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from truebox.errors import Declined, Refused
+from truebox.graph import edit, flow
+from truebox.graph.draft import Draft
+
+_NARROW = {ir.DataType.INT64: ir.DataType.INT32, ir.DataType.DOUBLE: ir.DataType.FLOAT}
+_SPELT = {ir.DataType.INT64: "tensor(int32)", ir.DataType.DOUBLE: "tensor(float)"}
+_WIDE_OUTPUTS = ("If", "Loop", "Scan", "Shape", "Size")  # their types do not follow their inputs'
+
+
+def narrow_types(draft: Draft, keep_io: bool = False) -> str:
+    """Only what depends on the image changes: a compiler folds shape arithmetic away.
+
+    An operator that ONNX defines for 64 bits alone, such as TopK, gets a Cast beside it. Whether the values fit in 32
+    bits is for the gate to show.
+    """
+    model = edit.copy_of(draft.model)
+    edit.infer_shapes(model)
+    graph, data, opset = model.graph, flow.data_values(model), edit.opset_of(model)
+    narrow: dict[ir.Value, ir.Value] = {}
+
+    def narrowed(value: ir.Value) -> ir.Value:
+        if value not in narrow:
+            dtype, array = _NARROW[_dtype(value)], edit.constant(value)
+            if array is None:
+                narrow[value] = edit.insert(graph, "Cast", [value], f"{value.name}/narrow", to=dtype)
+            else:
+                narrow[value] = edit.make_constant(graph, array.astype(dtype.numpy()), f"{value.name}/narrow")
+            narrow[value].type = ir.TensorType(dtype)
+        return narrow[value]
+
+    def retype(value: ir.Value) -> None:
+        """Its readers get a wide copy, which goes again if they all turn out to take the narrow value."""
+        wide = edit.insert(graph, "Cast", [value], f"{value.name}/wide", to=_dtype(value))
+        wide.type = ir.TensorType(_dtype(value))
+        edit.replace(value, wide)
+        value.type, narrow[wide] = ir.TensorType(_NARROW[_dtype(wide)]), value
+
+    nodes = [node for node in graph if any(value in data for value in node.outputs)]
+    ports = [] if keep_io else [value for value in graph.inputs if value.dtype in _NARROW]
+    for value in [value for value in ports if not value.is_graph_output()]:
+        retype(value)
+    changed = 0
+    for node in nodes:
+        indices, results = _narrowable(node, opset)
+        changed += bool(results)
+        for index in indices:
+            node.replace_input_with(index, narrowed(node.inputs[index]))  # type: ignore[arg-type]
+        if node.op_type == "Cast" and results:
+            edit.set_attribute(node, "to", int(_NARROW[_dtype(results[0])]))
+        for value in results:
+            retype(value)
+    for index, value in enumerate([] if keep_io else list(graph.outputs)):
+        if value.dtype in _NARROW:
+            ports.append(value)
+            graph.outputs[index] = last = edit.insert(graph, "Identity", [narrowed(value)])
+            edit.take_name(value, last)
+            last.type, last.shape = ir.TensorType(_NARROW[_dtype(value)]), value.shape
+    if not (changed or ports):
+        raise Declined("The graph computes nothing in 64 bits that could do with 32.", "Leave this rewrite out.")
+    edit.tidy(model)
+    try:
+        draft.compile(model)
+    except Refused as refusal:
+        raise Declined(f"The graph does not load in 32 bits: {refusal.message}", "Leave this rewrite out.") from None
+    draft.model = model
+    return f"Narrowed {changed} nodes, and {len(ports)} inputs and outputs, from 64 bits to 32."
+
+
+def _dtype(value: ir.Value) -> ir.DataType:
+    assert value.dtype is not None
+    return value.dtype
+
+
+def _narrowable(node: ir.Node, opset: int) -> tuple[list[int], list[ir.Value]]:
+    """The inputs that can be narrow, and the outputs that then are. Those of one type parameter go together."""
+    if node.domain or node.op_type in _WIDE_OUTPUTS or not onnx.defs.has(node.op_type, opset):
+        return [], []
+    schema = onnx.defs.get_schema(node.op_type, opset)
+    allowed = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
+    groups: dict[str, list[tuple[int, ir.Value]]] = {}
+    for index, value in enumerate(node.inputs):
+        if value is not None:
+            groups.setdefault(schema.inputs[min(index, len(schema.inputs) - 1)].type_str, []).append((index, value))
+    chosen = [kind for kind, group in groups.items() if all(_fits(value, allowed.get(kind, ())) for _, value in group)]
+    kinds = [schema.outputs[min(index, len(schema.outputs) - 1)].type_str for index in range(len(node.outputs))]
+    results = [v for v, kind in zip(node.outputs, kinds, strict=True) if kind in chosen or node.op_type == "Cast"]
+    if any(value.dtype is None for value in results):
+        return [], []
+    # A Slice's bounds and the like are constants that a compiler reads, and gain nothing.
+    chosen = [kind for kind in chosen if kind in kinds or any(edit.constant(v) is None for _, v in groups[kind])]
+    return [index for kind in chosen for index, _ in groups[kind]], [v for v in results if v.dtype in _NARROW]
+
+
+def _fits(value: ir.Value, allowed: list[str] | tuple[()]) -> bool:
+    if value.dtype not in _NARROW or _SPELT[_dtype(value)] not in allowed:
+        return False
+    array = edit.constant(value)
+    limit = 2**31 - 1 if value.dtype == ir.DataType.INT64 else float(np.finfo(np.float32).max)
+    return array is None or bool((np.abs(array[np.isfinite(array)].astype(np.float64)) <= limit).all())

@@ -1,0 +1,23 @@
+"""Leaves a graph with the one opset import that ATC allows."""
+
+from __future__ import annotations
+
+from truebox.errors import Declined
+from truebox.graph import edit
+from truebox.graph.draft import Draft
+
+
+def one_opset(draft: Draft) -> str:
+    """Exporters and optimisers declare domains that the graph never uses."""
+    model = edit.copy_of(draft.model)
+    if stranger := next((node for node in model.graph.all_nodes() if node.domain), None):
+        raise Declined(
+            f"{edit.label(stranger)} is from the domain {stranger.domain}.", "Export it with standard operators."
+        )
+    unused = [domain for domain in model.opset_imports if domain]
+    if not unused:
+        raise Declined("The graph imports one opset already.", "Leave this rewrite out.")
+    for domain in unused:
+        del model.opset_imports[domain]
+    draft.model = model
+    return f"Dropped the unused imports of {', '.join(unused)}."

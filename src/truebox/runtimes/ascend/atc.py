@@ -1,0 +1,104 @@
+"""Calls ATC, Huawei's compiler, and turns its error codes into advice."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import site
+import subprocess
+import sysconfig
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from truebox.errors import Refused, Unavailable
+
+SET_ENV = "Source CANN's set_env.sh, such as /usr/local/Ascend/ascend-toolkit/set_env.sh."
+# ATC is a script that starts more processes. They all end when this pipe closes, even if the worker is killed.
+_LEASHED = 'exec 3<&0; (read _ <&3; kill -s KILL 0) & exec "$@" </dev/null 3<&-'
+_CODE = re.compile(r"\b(E[0-9A-Z]\d{4})\b")
+_ADVICE = {
+    "E10001 E10002 E10003 E10004 E10007 E10054": "This release of CANN refuses a flag's value. If the flag is "
+    "--soc_version, give the name that `npu-smi info` shows, and install that chip's operator package.",
+    "E10009 E10047": "Two of the flags exclude each other. Leave one out.",
+    "E10016 E10042": "A flag names a node or an input that the graph lacks.",
+    "E10012 E10018 E10019 E10031 E10040": "The inputs' free axes do not fit the gears. Leave out --batch.",
+    "E10035 E10036 E10037 E10038 E10039": "Give from 2 to 100 different gears.",
+    "E10052": "The AIPP file is at fault. `truebox aipp check` says where.",
+    "E10041 E13000 E13001 E13005": "ATC cannot read a file. Check the room in the temporary folder.",
+    "E16002 E13010 E10501 E19010 EZ0501": "This release of CANN lacks that operator, or lacks it at this opset. "
+    "Upgrade CANN, or export the model without it.",
+    "E16005": "The graph imports more than one opset. Export it with standard operators only.",
+    "EZ3002 EZ3003": "The chip has no kernel for that operator with these types or shapes. Try --precision fp16, "
+    "fewer gears, or an export without the operator.",
+    "E19999": "This is a fault inside ATC. Its log, under ~/ascend/log, has the cause.",
+}
+
+
+def find() -> str:
+    if found := shutil.which("atc"):
+        return os.path.abspath(found)  # noqa: PTH100  (a link is left as it is)
+    raise Unavailable("ATC, the Ascend compiler, is not on the PATH.", f"{SET_ENV} Without CANN, use --prepare-only.")
+
+
+def run(arguments: Sequence[str], folder: Path) -> Path:
+    """Returns the model. ATC leaves its working files in `folder`, and may add the system to the model's name."""
+    with tempfile.TemporaryFile() as log:
+        command = ["/bin/sh", "-c", _LEASHED, "atc", find(), *arguments]
+        with subprocess.Popen(
+            command, cwd=folder, env=_environment(), stdin=subprocess.PIPE, stdout=log, stderr=log, process_group=0
+        ) as process:
+            status = process.wait()
+        log.seek(0)
+        printed = log.read().decode(errors="replace")
+    written = sorted(folder.glob("*.om"))
+    if status or not written:
+        raise refusal(printed, status)
+    return written[0]
+
+
+def refusal(printed: str, status: int) -> Refused:
+    """The first error that says more than "internal error", which ATC often prints beside the real one."""
+    lines = [line.strip() for line in printed.splitlines() if line.strip()]
+    coded = [(found[1], number) for number, line in enumerate(lines) if (found := _CODE.search(line))]
+    if not coded:
+        ending = f"exited with status {status}" if status else "wrote no model"
+        hint = "Check CANN's installation: ATC needs its Python packages, and several GB of memory."
+        return Refused(f"ATC {ending}: {' '.join(lines[-3:])[-400:]}", hint)
+    code, number = min(coded, key=lambda pair: pair[0].endswith("9999"))
+    said = " ".join(lines[number : number + (3 if code.endswith("9999") else 1)])[:400]
+    advice = next((text for codes, text in _ADVICE.items() if code in codes), f"Look {code} up in CANN's manual.")
+    return Refused(f"ATC failed. {said}", advice)
+
+
+def _environment() -> dict[str, str]:
+    """A worker's PYTHONPATH holds this Python's own libraries, and ATC may start another release of Python."""
+    own = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    paths = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    kept = [path for path in paths if not (any(map(Path(path).is_relative_to, own)) or path.endswith(".zip"))]
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(kept)}
+
+
+def flags_of(words: Sequence[str]) -> list[tuple[str, str]]:
+    """Names and values as ATC reads them: after one dash or two, joined by = or not. A stray word has no name."""
+    flags: list[tuple[str, str]] = []
+    waiting = False
+    for word in words:
+        if found := re.fullmatch(r"--?([A-Za-z][\w-]+)(=(.*))?", word, re.DOTALL):
+            flags.append((found[1].replace("-", "_"), found[3] or ""))
+        elif waiting:
+            flags[-1] = (flags[-1][0], word)
+        else:
+            flags.append(("", word))
+        waiting = bool(found and not found[2])
+    return flags
+
+
+def precision_of(command: str) -> tuple[str | None, str]:
+    """The precision that a command asks for, and its mode."""
+    flags = dict(flags_of(command.split()))
+    mode = flags.get("precision_mode") or flags.get("precision_mode_v2") or "force_fp16"
+    if mode in ("force_fp32", "cube_fp16in_fp32out", "must_keep_origin_dtype", "origin"):
+        return "fp32", mode
+    return "bf16" if re.search("bf16|bfloat16", mode) else "fp16" if "hif8" not in mode else None, mode

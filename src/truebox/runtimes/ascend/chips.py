@@ -1,0 +1,39 @@
+"""The names of Ascend chips, as ATC's --soc_version spells them."""
+
+from __future__ import annotations
+
+import re
+
+from truebox.errors import BadInput
+
+_KNOWN = re.compile(r"Ascend(310(P[1-7]|B[1-4])?|710|910(A|B|ProA|ProB|PremiumA|B[1-4]|B2C|B4-1|_93\d\d)?|950\w*)")
+CARDS = "An Atlas 300I Pro, 300V, 300V Pro or 300I Duo card holds an Ascend310P3, and not an Ascend310."
+FIND_IT = "It is `Ascend` and the name that `npu-smi info` shows, such as Ascend310P3."
+
+
+def spelt(name: str) -> str:
+    """From ascend310p3, or 310P3 as `npu-smi` has it."""
+    found = re.fullmatch(r"(?:ascend ?)?(\d{3}[\w-]{0,12})", name.strip(), re.IGNORECASE | re.ASCII)
+    if found is None:
+        raise BadInput(f"{name!r} is not the name of an Ascend chip.", FIND_IT)
+    return "Ascend" + found[1].upper().replace("PRO", "Pro").replace("PREMIUM", "Premium")
+
+
+def doubt(name: str) -> str | None:
+    """New chips keep coming, so an unknown name is never refused."""
+    return None if _KNOWN.fullmatch(name) else f"{name} is not a chip that truebox knows. {FIND_IT}"
+
+
+def same_chip(first: str, second: str) -> bool:
+    """Ascend710 is the old name of the 310P."""
+    return first == second or ("Ascend710" in (first, second) and same_family(first, second))
+
+
+def same_family(first: str, second: str) -> bool:
+    """Whether they differ only in their number of cores, so that one may load the other's models."""
+    return _family(first) == _family(second)
+
+
+def _family(name: str) -> str:
+    found = re.match(r"Ascend(310[PB]?|910(B(?=\d)|_93)?|\d+)", name.replace("Ascend710", "Ascend310P"))
+    return found[1] if found else name
