@@ -19,7 +19,9 @@ from truebox.runtimes.base import Support
 _FLOATS: tuple[Precision, ...] = ("bf16", "fp16", "fp32")  # the likeliest to be fastest first, in case time runs out
 _AS_IT_IS = ", graph as it is"
 
-EXPLORERS: dict[str, str] = {}
+EXPLORERS: dict[str, str] = {
+    "ascend": "truebox.builder.ascend.exploring:explore",
+}
 """Runtimes that need plans of their own, each with a function like `explore_together` that is given those runtimes."""
 
 
@@ -48,7 +50,7 @@ def explore_together(search: Search, model: Planned, supports: list[Support]) ->
     _mend_faster(search)
 
     def add(group: Sequence[shortcuts.Shortcut]) -> None:
-        _add_shortcuts(search, plain if search.best and _AS_IT_IS in search.best.name else tuned, group)
+        add_shortcuts(search, plain if search.best and _AS_IT_IS in search.best.name else tuned, group)
 
     added_to = search.best
     add(shortcuts.BEFORE_INT8)
@@ -87,7 +89,7 @@ def _try_int8(search: Search, prepared: Prepared, supports: list[Support]) -> No
         try_int8(search, name, floating)
 
 
-def _add_shortcuts(search: Search, prepared: Prepared, group: Sequence[shortcuts.Shortcut]) -> None:
+def add_shortcuts(search: Search, prepared: Prepared, group: Sequence[shortcuts.Shortcut]) -> None:
     for shortcut in group:
         if best := search.best:
             for name, plan in shortcut(search, prepared, best.subject.plan):

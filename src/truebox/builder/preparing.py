@@ -15,7 +15,19 @@ from truebox.pipeline.pipeline import coarsest_stride
 from truebox.plan import Step
 
 _INSIDE = ("dequantise", "simplify", "focus-conv")
-_AT_THE_ENDS = ("cut-head", "uint8-input", "pair-pixels")
+
+
+@dataclass(frozen=True)
+class Target:
+    """The rewrites that suit a kind of device. `first` and `at_the_ends` change the signature, and `last` need not."""
+
+    first: tuple[str, ...] = ("to-float",)
+    at_the_ends: tuple[str, ...] = ("cut-head", "uint8-input", "pair-pixels")
+    last: tuple[Step, ...] = ()
+    takes_any_size: bool = True
+
+
+_CPU = Target()
 
 
 @dataclass(frozen=True)
@@ -28,16 +40,17 @@ class Prepared:
     cell: int | None = None
 
 
-def prepare(model: Planned, wishes: Wishes, tuned: bool) -> Prepared:
+def prepare(model: Planned, wishes: Wishes, tuned: bool, target: Target = _CPU) -> Prepared:
     """Untuned, the graph gets only what the wishes need: the fallback for one that a rewrite would harm."""
     draft, _ = model.draft()
     steps = list(model.plan.rewrites)
 
-    def apply(name: str) -> None:
-        rewrites.apply(draft, Step(name=name))
-        steps.append(Step(name=name))
+    def apply(name: str | Step) -> None:
+        step = Step(name=name) if isinstance(name, str) else name
+        rewrites.apply(draft, step)
+        steps.append(step)
 
-    def applies(name: str) -> bool:
+    def applies(name: str | Step) -> bool:
         nonlocal draft
         try:
             apply(name)
@@ -52,7 +65,7 @@ def prepare(model: Planned, wishes: Wishes, tuned: bool) -> Prepared:
         return True
 
     if tuned:
-        for name in _INSIDE if wishes.keep_io else ("to-float", *_INSIDE):
+        for name in _INSIDE if wishes.keep_io else (*target.first, *_INSIDE):
             applies(name)
     if max(wishes.batches, default=1) > 1:
         try:
@@ -60,10 +73,12 @@ def prepare(model: Planned, wishes: Wishes, tuned: bool) -> Prepared:
         except Declined as error:
             raise BadInput(f"The model cannot be given other batch sizes. {error.message}", error.hint) from None
     if tuned and not wishes.keep_io:
-        for name in _AT_THE_ENDS:
+        for name in target.at_the_ends:
             applies(name)
+    for step in target.last:
+        applies(step)
     subject = model.but(rewrites=tuple(steps), batch_gears=wishes.batches or (1,))
     is_quantised, takes_batches = signature_of(draft.model).is_quantised, declared_batch(draft) is None
     has_padding = draft.recipe.preprocessing.geometry.startswith("letterbox")
-    any_size = tuned and has_padding and not wishes.keep_io and applies("free-size")
+    any_size = tuned and target.takes_any_size and has_padding and not wishes.keep_io and applies("free-size")
     return Prepared(subject, is_quantised, takes_batches, coarsest_stride(draft.recipe) if any_size else None)

@@ -43,6 +43,7 @@ class Attempt:
     compiled: Compiled | None = None
     trial: Trial | None = None
     problem: str | None = None
+    hint: str = ""
     timed: Speed | None = None
 
     @property
@@ -60,6 +61,7 @@ class Search:
         self.deadline = lab.started + self.budget - _WRITING
         self.attempts: list[Attempt] = []
         self.skipped: list[str] = []
+        self.notes: list[str] = []
         self._spare, self._durations = spare, list[float]()
         usable = [item for item, result in zip(lab.sample.items, reference.results, strict=True) if not result.error]
         self.calibration = tuple(item for item in lab.sample.pick(lab.sample.tuning) if item in usable)
@@ -91,7 +93,7 @@ class Search:
             try:
                 self._try(attempt)
             except (Refused, Declined, Crashed, Unavailable) as error:
-                attempt.problem = error.message
+                attempt.problem, attempt.hint = error.message, error.hint
             except RuntimeError as error:  # an unforeseen error in the worker costs one candidate, not the build
                 attempt.problem = f"truebox failed on it, which is worth reporting: {error}"
             self.attempts.append(attempt)
@@ -201,7 +203,7 @@ class Search:
         if attempt.trial is None:
             plan = attempt.subject.plan
             row = Candidate(attempt.name, plan.runtime, None, plan.precision, "fail")
-            return replace(row, reason=attempt.problem or "", brief="does not compile or run")
+            return replace(row, reason=f"{attempt.problem} {attempt.hint}".strip(), brief="does not compile or run")
         verdict, ran = attempt.trial.verdict, attempt.trial.verdict.candidate
         rate, latency = attempt.timed or (None, None)
         row = Candidate(

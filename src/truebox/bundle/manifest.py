@@ -13,6 +13,7 @@ from typing import Annotated
 from pydantic import ConfigDict, Field, JsonValue, ValidationError, field_validator
 
 from truebox.errors import BadInput
+from truebox.formats.kit import is_kit
 from truebox.pipeline.models import Compiled
 from truebox.plan import Plan
 from truebox.recipe import Data, Recipe
@@ -84,7 +85,8 @@ class Bundle:
 
 
 def is_bundle(path: Path) -> bool:
-    return path.is_dir() and ((path / MANIFEST).exists() or path.suffix == ".truebox")
+    """Its name is enough, so that a damaged one is refused as such, unless it is the kit of `--prepare-only`."""
+    return path.is_dir() and ((path / MANIFEST).exists() or (path.suffix == ".truebox" and not is_kit(path)))
 
 
 def sha256(path: Path) -> str:

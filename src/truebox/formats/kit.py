@@ -36,7 +36,7 @@ class Image(Data):
 
 
 class Manifest(Data):
-    """`batch` is how many copies of an image the graph takes at once."""
+    """`batch` is how many copies of an image the graph takes at once. With `frames`, inputs are a camera's, for AIPP."""
 
     format: Literal[1] = 1
     truebox: str
@@ -46,6 +46,7 @@ class Manifest(Data):
     quantised: bool
     outputs: tuple[str, ...]
     images: tuple[Image, ...]
+    frames: str | None = None
 
 
 class Record(Data):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,11 @@ from typing import Any
 import numpy as np
 
 from truebox import __version__, progress
+from truebox.aipp.camera import Camera
+from truebox.aipp.file import Op
+from truebox.aipp.file import parse as parse_aipp
+from truebox.aipp.lint import runnable
+from truebox.aipp.simulator import shoot
 from truebox.errors import BadInput
 from truebox.feeding import feed
 from truebox.formats.kit import MANIFEST, SCRIPT, Image, Manifest, content_hash, file_name, is_kit
@@ -22,6 +27,7 @@ from truebox.media.resize import paint
 from truebox.media.sources import Item, Source
 from truebox.pipeline.models import Planned
 from truebox.placement import Placement, place
+from truebox.plan import Plan
 from truebox.recipe import Preprocessing, Recipe
 from truebox.staging import require_writable, staged
 from truebox.tensors import Array
@@ -29,7 +35,9 @@ from truebox.trial.lab import Lab
 from truebox.trial.reading import Overrides
 from truebox.trial.subjects import parse
 
-DRIVERS: dict[str, str] = {}
+DRIVERS: dict[str, str] = {
+    "ascend": "runtimes/ascend/driver.py",
+}
 """Runtimes whose driver stands alone, so that a kit carries the very file that truebox runs, with its path."""
 _COPIED = {
     SCRIPT: "kit/script.py",
@@ -64,30 +72,49 @@ def pack(model: str, images: Source | Iterable[Source], folder: Path, overrides:
         if not isinstance(resolved.subject, Planned):
             raise BadInput(f"{model} is not an ONNX model.", "Give the ONNX file that the device will run.")
         with staged(folder) as draft:
-            (draft / "inputs").mkdir(parents=True)
-            recipe, signature, changes = lab.worker.call(_write_model, resolved.subject, draft / "model.onnx")
-            pre, dtypes = recipe.preprocessing, {spec.name: spec.dtype for spec in signature.inputs}
-            if set(dtypes) != {pre.tensor, *pre.side_inputs}:
-                raise BadInput(
-                    f"The recipe does not feed the model's inputs, which are {', '.join(dtypes)}.",
-                    "Correct the tensor names in the recipe.",
-                )
-            kept, left_out = _write_inputs(lab.sample.items, pre, dtypes, draft / "inputs")
-            shape = next(spec.shape for spec in signature.inputs if spec.name == pre.tensor)
-            manifest = Manifest(
-                truebox=__version__,
-                source=path.name,
-                recipe=recipe,
-                batch=(shape[0] if shape and pre.layout != "chw" else None) or 1,
-                quantised=signature.is_quantised,
-                outputs=tuple(spec.name for spec in signature.outputs),
-                images=tuple(kept),
-            )
-            (draft / MANIFEST).write_bytes(manifest.model_dump_json(indent=1).encode())
-            for name, source in _COPIED.items():
-                (draft / name).write_bytes(resources.files("truebox").joinpath(source).read_bytes())
-            size = sum(file.stat().st_size for file in draft.rglob("*") if file.is_file())
-    return Packed(folder, len(kept), size, resolved.recipe_sentence, (*resolved.notes, *changes), tuple(left_out))
+            packed = write_kit(lab, resolved.subject, draft)
+    return replace(packed, folder=folder, recipe=resolved.recipe_sentence, notes=(*resolved.notes, *packed.notes))
+
+
+def write_kit(lab: Lab, model: Planned, folder: Path) -> Packed:
+    """Fills a new folder. Its notes say what the plan's rewrites did."""
+    (folder / "inputs").mkdir(parents=True)
+    recipe, signature, changes = lab.worker.call(_write_model, model, folder / "model.onnx")
+    pre, dtypes = recipe.preprocessing, {spec.name: spec.dtype for spec in signature.inputs}
+    if set(dtypes) != {pre.tensor, *pre.side_inputs}:
+        raise BadInput(
+            f"The recipe does not feed the model's inputs, which are {', '.join(dtypes)}.",
+            "Correct the tensor names in the recipe.",
+        )
+    aipp = _aipp_of(model.plan, pre, list(dtypes))
+    kept, left_out = _write_inputs(lab.sample.items, pre, dtypes, folder / "inputs", aipp)
+    shape = next(spec.shape for spec in signature.inputs if spec.name == pre.tensor)
+    manifest = Manifest(
+        truebox=__version__,
+        source=model.path.name,
+        recipe=recipe,
+        batch=(shape[0] if shape and pre.layout != "chw" else None) or 1,
+        quantised=signature.is_quantised,
+        outputs=tuple(spec.name for spec in signature.outputs),
+        images=tuple(kept),
+        frames=str(aipp[1]) if aipp else None,
+    )
+    (folder / MANIFEST).write_bytes(manifest.model_dump_json(indent=1).encode())
+    for name, source in _COPIED.items():
+        (folder / name).write_bytes(resources.files("truebox").joinpath(source).read_bytes())
+    size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+    return Packed(folder, len(kept), size, None, changes, tuple(left_out))
+
+
+def _aipp_of(plan: Plan, pre: Preprocessing, inputs: list[str]) -> tuple[Op, Camera] | None:
+    if plan.aipp is None:
+        return None
+    file = parse_aipp(plan.aipp)
+    op = runnable(file, file.block_for(inputs, pre.tensor) or 0)
+    camera = Camera.parse(plan.camera) if plan.camera else Camera.implied(op, pre.channels)
+    if camera.input_format != op["input_format"]:
+        raise BadInput(f"The frames are {camera.format}, but {op.said('input_format')}.", "Correct --input.")
+    return op, camera
 
 
 def encode(pre: Preprocessing, dtypes: dict[str, str], canvas: Array, placement: Placement) -> dict[str, Array]:
@@ -120,7 +147,7 @@ def _write_model(model: Planned, path: Path) -> tuple[Recipe, Signature, tuple[s
 
 
 def _write_inputs(
-    items: tuple[Item, ...], pre: Preprocessing, dtypes: dict[str, str], folder: Path
+    items: tuple[Item, ...], pre: Preprocessing, dtypes: dict[str, str], folder: Path, aipp: tuple[Op, Camera] | None
 ) -> tuple[list[Image], list[str]]:
     kept: list[Image] = []
     left_out = []
@@ -133,7 +160,11 @@ def _write_inputs(
             left_out.append(f"{name}: {error.message}")
             continue
         placement = place(pre, picture.width, picture.height)
-        arrays = encode(pre, dtypes, paint(picture.pixels, placement, pre.filter, pre.pad_value), placement)
+        canvas = paint(picture.pixels, placement, pre.filter, pre.pad_value)
+        arrays = encode(pre, dtypes, canvas, placement)
+        if aipp:
+            arrays["pixels"] = shoot(*aipp, canvas[None])
+            del arrays["table"]
         np.savez_compressed(folder / file_name(len(kept)), **arrays)  # type: ignore[arg-type]
         kept.append(Image(name=name, sha256=content_hash(item.content), placement=placement))
     if not kept:

@@ -130,11 +130,14 @@ _HEAVY_LAYERS = ("Convolution", "Deconvolution", "FullyConnected", "MatMul")
 
 
 def read_inputs(path: Path, kit: dict[str, Any]) -> Arrays:
-    """An image is stored as bytes, with a table for each channel of what each byte becomes."""
+    """An image is stored as bytes, with a table for each channel of what each byte becomes, or as AIPP's frame."""
     pre = kit["recipe"]["preprocessing"]
     with np.load(str(path), allow_pickle=False) as stored:
         width_axis = -2 if pre["layout"] == "nhwc" else -1
-        inputs = {pre["tensor"]: np.take_along_axis(stored["table"], stored["pixels"].astype(np.intp), width_axis)}
+        image = stored["pixels"]
+        if not kit.get("frames"):
+            image = np.take_along_axis(stored["table"], image.astype(np.intp), width_axis)
+        inputs = {pre["tensor"]: image}
         for number, name in enumerate(pre["side_inputs"]):
             inputs[name] = stored[f"side{number}"]
     return {name: np.repeat(array, kit["batch"], axis=0) for name, array in inputs.items()}
@@ -158,6 +161,8 @@ def run(options: argparse.Namespace) -> int:
     """The record is rewritten after each input, so that it shows where a crash came."""
     manifest = (KIT / "kit.json").read_bytes()
     kit = json.loads(manifest)
+    if kit.get("frames") and options.runtime != "ascend":
+        raise Stop("This kit's inputs are frames for AIPP, which only --runtime ascend takes.")
     try:
         infer, describe = RUNTIMES[options.runtime](options, kit)
     except Stop:

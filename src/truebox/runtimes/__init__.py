@@ -11,13 +11,14 @@ from truebox.runtimes.base import Runtime, Support
 RUNTIMES = {
     "onnxruntime": "truebox.runtimes.onnxruntime:OnnxRuntime",
     "openvino": "truebox.runtimes.openvino:OpenVino",
+    "ascend": "truebox.runtimes.ascend:Ascend",
     "simulated": "truebox.runtimes.simulated:Simulated",
 }
 
-NATIVE_SUFFIXES = {".xml": "openvino"}
+NATIVE_SUFFIXES = {".xml": "openvino", ".om": "ascend"}
 """Files, other than ONNX, that a runtime loads as they are."""
 
-_NOT_BUILT = ("onnxruntime-cuda", "tensorrt", "ascend")
+_NOT_BUILT = ("onnxruntime-cuda", "tensorrt")
 
 
 def every_runtime() -> list[str]:

@@ -53,6 +53,7 @@ class Engine(ABC):
 
     `copy_seconds` adds up the part of inference that went on copies to and from a device, where that is measured.
     One that `takes_frames` has AIPP built in, so its image input takes a camera's bytes.
+    `gears` are the only batch sizes that it was compiled for, where there are several.
     """
 
     inputs: tuple[TensorSpec, ...]
@@ -60,6 +61,7 @@ class Engine(ABC):
     metadata: Mapping[str, str] = {}
     copy_seconds: float | None = None
     takes_frames: bool = False
+    gears: tuple[int, ...] = ()
 
     @property
     @abstractmethod
@@ -67,6 +69,9 @@ class Engine(ABC):
 
     def cache_in(self, folder: Path) -> None:  # noqa: B027  (only some runtimes compile as they load)
         """Offers a folder in which to keep, and look for, whatever is compiled from now on."""
+
+    def close(self) -> None:  # noqa: B027  (most leave it to the garbage collector)
+        """Gives back what it holds on a device."""
 
     @abstractmethod
     def stream(self) -> Infer:

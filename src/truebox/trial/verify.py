@@ -42,7 +42,10 @@ def verify(
 
 def resolve_pair(lab: Lab, reference: Written, candidate: Written, overrides: Overrides) -> tuple[Resolved, Resolved]:
     """`--family` and `--recipe` describe the first of the two that is a bare model."""
-    trusted = lab.resolve(reference, overrides)
+    on_chip = [os.fspath(side).lower().removesuffix("@ascend").endswith(".om") for side in (reference, candidate)]
+    no_aipp = replace(overrides, aipp=None, input=None)  # AIPP is the candidate's, unless only the reference is an .om
+    trusted = lab.resolve(reference, overrides if on_chip == [True, False] else no_aipp)
+    overrides = no_aipp if on_chip == [True, False] else overrides
     if trusted.signature is not None:
         overrides = replace(overrides, family=None, recipe=None)
     tried = lab.resolve(candidate, overrides, like=trusted)
