@@ -14,7 +14,7 @@ from truebox.families.readers.listed import read_listed
 from truebox.families.readers.masks import read_masks
 from truebox.families.readers.rows import Picked, misfit, not_finite, output
 from truebox.placement import Placement
-from truebox.recipe import Dense, Grid, Listed, Recipe
+from truebox.recipe import Grid, Listed, Recipe
 from truebox.tensors import Array, Tensors
 
 
