@@ -99,7 +99,7 @@ class AippFile:
                 text = f"{text[:own_line]}{indent}{name}: {spelt(value)}{ending}{text[own_line:]}"
             else:
                 text = f"{text[: end - 1]} {name}: {spelt(value)} {text[end - 1 :]}"
-        return parse(text, self.name)
+        return replace(parse(text, self.name), has_mark=self.has_mark)
 
 
 def spelt(value: Any) -> str:

@@ -76,6 +76,11 @@ def normalisation(pre: Preprocessing) -> Fields:
     return dict(zip((*schema.MEAN[:3], *schema.MIN[:3], *schema.SCALE[:3]), values, strict=True))
 
 
+def formula(pre: Preprocessing) -> str:
+    scaled = f"pixel / {pre.divisor:g}"
+    return scaled if (pre.mean, pre.std) == ((0, 0, 0), (1, 1, 1)) else f"({scaled} - {pre.mean}) / {pre.std}"
+
+
 def takes_raw_pixels(pre: Preprocessing) -> bool:
     return not any(pre.mean) and all(abs(std * pre.divisor - 1) < 1e-6 for std in pre.std)
 
@@ -109,11 +114,8 @@ def _colour(camera: Camera, channels: str) -> list[tuple[str, Fields]]:
 def _normalisation(pre: Preprocessing) -> tuple[str, Fields]:
     if takes_raw_pixels(pre):
         return "The graph takes pixels from 0 to 255, so AIPP must not normalise them.", normalisation(pre)
-    wanted = f"pixel / {pre.divisor:g}"
-    if (pre.mean, pre.std) != ((0, 0, 0), (1, 1, 1)):
-        wanted = f"({wanted} - {pre.mean}) / {pre.std}"
     why = (
-        f"The graph takes {wanted}. AIPP computes (pixel - mean_chn - min_chn) * var_reci_chn, so the host must not "
+        f"The graph takes {formula(pre)}. AIPP computes (pixel - mean_chn - min_chn) * var_reci_chn, so the host must not "
         "normalise too."
     )
     return why, normalisation(pre)

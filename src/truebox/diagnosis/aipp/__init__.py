@@ -1,0 +1,1 @@
+"""`aipp make` and `aipp check`."""

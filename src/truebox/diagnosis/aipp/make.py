@@ -1,0 +1,64 @@
+"""`aipp make`: the file for a model and a camera."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from truebox.aipp import simulator
+from truebox.aipp.camera import Camera
+from truebox.aipp.file import parse
+from truebox.aipp.writing import write
+from truebox.diagnosis.aipp.model import behind_aipp
+from truebox.errors import BadInput
+from truebox.gate.verdict import Rules
+from truebox.overrides import Overrides
+from truebox.pipeline.worker import Worker
+from truebox.staging import require_writable, staged
+from truebox.trial import subjects
+from truebox.trial.choice import MOST_IMAGES
+from truebox.trial.lab import Lab
+
+
+@dataclass(frozen=True)
+class Made:
+    """`size` is (height, width). It and `frame_bytes` are None for a model that takes any size."""
+
+    file: str
+    input: str
+    size: tuple[int, int] | None
+    frame_bytes: int | None
+    recipe: str | None
+    notes: tuple[str, ...]
+
+
+def make(
+    written: str, camera: Camera, output: Path, size: tuple[int, int] | None, images: str | None, overrides: Overrides
+) -> Made:
+    """`images` tell apart the recipes that share a signature."""
+    require_writable(output, file=True)
+    if output.exists() and (path := subjects.parse(written)[0]).exists() and output.samefile(path):
+        raise BadInput(f"{output} is the model, so it was left alone.", "Choose another -o.")
+    with ExitStack() as stack:
+        if images:
+            resolved = stack.enter_context(Lab(images, Rules(), MOST_IMAGES)).resolve(written, overrides)
+        else:
+            resolved = subjects.resolve(written, overrides, (), stack.enter_context(Worker()))
+        model = behind_aipp(resolved, overrides)
+    pre, notes = model.pre, list(model.resolved.notes)
+    if size and size != pre.size:
+        if not pre.has_fixed_canvas:
+            raise BadInput("This model's size follows each image's.", "Leave out --size, or fix it with --recipe.")
+        pre = pre.but(size=size)
+        if not set(model.inputs[model.rank].shape[1:]) & {None}:
+            notes.append(
+                f"The graph is fixed at another size, so ATC needs it exported again at {size[0]}x{size[1]}, or "
+                "resized by `truebox build --runtime ascend --size`."
+            )
+    text = write(pre, camera, model.rank)
+    with staged(output) as draft:
+        draft.write_bytes(text.encode())
+    size = pre.size if pre.has_fixed_canvas else None
+    count = simulator.frame_bytes(parse(text).ops[0], size) if size else None
+    return Made(str(output), str(camera), size, count, model.resolved.recipe_sentence, tuple(notes))
