@@ -36,7 +36,7 @@ class Image(Data):
 
 
 class Manifest(Data):
-    """`batch` is how many copies of an image the graph takes at once. With `frames`, inputs are a camera's, for AIPP."""
+    """`batch` is how many copies of an image the graph takes at once. `frames` names the camera, for AIPP."""
 
     format: Literal[1] = 1
     truebox: str
