@@ -11,6 +11,7 @@ import typer
 
 from truebox import __version__
 from truebox.cli import (
+    aipp,
     bench,
     build,
     demo,
@@ -46,6 +47,7 @@ _INTERRUPTED, _PIPE_CLOSED, _BUG = 130, 141, 70
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _name, _command in COMMANDS.items():
     app.command(_name)(_command)
+app.add_typer(aipp.app, name="aipp")
 
 
 @app.callback(invoke_without_command=True)
@@ -95,7 +97,7 @@ def _explained(error: Exception, arguments: list[str]) -> tuple[TrueboxError, in
     if isinstance(error, TrueboxError):
         return error, error.status
     if hasattr(error, "format_message"):  # a usage error, whose class typer does not export
-        command = f" {arguments[0]}" if arguments[0] in COMMANDS else ""
+        command = f" {arguments[0]}" if arguments[0] in (*COMMANDS, "aipp") else ""
         return BadInput(error.format_message(), f"See `truebox{command} --help`."), Status.BAD_INPUT
     if isinstance(error, OSError) and error.strerror:
         where = f": {error.filename}" if error.filename else ""
