@@ -31,7 +31,7 @@ _SHORTEST = 32  # below this, a layer's time goes on its activation function and
 class Layer:
     """A convolution of codes, `input * scales + zero` rounded to uint8, with `weights * steps` and `bias`.
 
-    `work` is its multiplications for one image.
+    Symmetric codes are int8, with a `zero` of 0. `work` is its multiplications for one image.
     """
 
     scales: Array
@@ -55,7 +55,7 @@ def worth_quantising(model: ir.Model) -> list[ir.Node]:
     return found
 
 
-def learn(draft: Draft, samples: Sequence[Tensors]) -> dict[str, Layer]:
+def learn(draft: Draft, samples: Sequence[Tensors], symmetric: bool = False) -> dict[str, Layer]:
     """By node name."""
     model = draft.model.clone()
     convolutions = worth_quantising(model)
@@ -70,7 +70,7 @@ def learn(draft: Draft, samples: Sequence[Tensors]) -> dict[str, Layer]:
             if not np.isfinite(maps).all():
                 raise Declined(f"The input of {edit.label(node)} is not finite, so it has no range.")
             statistics.add(maps, random)
-    return {node.name or "": statistics.layer() for node, statistics in seen.items()}
+    return {node.name or "": statistics.layer(symmetric) for node, statistics in seen.items()}
 
 
 class _Seen:
@@ -103,8 +103,8 @@ class _Seen:
         if self.products is not None:
             self.products += patches.T @ patches
 
-    def layer(self) -> Layer:
-        scales, zero = _codes(self.low, self.high * _HEADROOM)
+    def layer(self, symmetric: bool) -> Layer:
+        scales, zero = _codes(self.low, self.high * _HEADROOM, symmetric)
         per_weight = np.repeat(scales, self.weights[0, 0].size).astype(np.float64)
         exact = self.weights.reshape(len(self.weights), -1) / per_weight
         steps = np.maximum(np.abs(exact).max(axis=1), 1e-12) / 127
@@ -119,7 +119,7 @@ class _Seen:
         return Layer(scales, zero, weights, steps.astype(np.float32), bias.astype(np.float32), self.work)
 
 
-def _codes(low: Array, high: Array) -> tuple[Array, int]:
+def _codes(low: Array, high: Array, symmetric: bool) -> tuple[Array, int]:
     """Each channel's scale, and the zero point, which they must share because padding is written as it.
 
     A channel's range is the geometric mean of its own and the widest: its own alone would clip one that the images
@@ -127,6 +127,8 @@ def _codes(low: Array, high: Array) -> tuple[Array, int]:
     """
     above = np.sqrt(np.maximum(high, 1e-6) * max(high.max(), 1e-6))
     below = np.sqrt(low * low.min())
+    if symmetric:
+        return (127 / np.maximum(above, below)).astype(np.float32), 0
     zeros = np.arange(1, 255)[:, None] if below.any() else np.zeros((1, 1), int)
     widths = np.maximum(above / (255 - zeros), below / np.maximum(zeros, 1))
     best = int((widths**2).sum(axis=1).argmin())

@@ -17,7 +17,10 @@ from truebox.tensors import Infer, Tensors, TensorSpec
 if TYPE_CHECKING:
     import onnx_ir as ir
 
-_PRECISION_KEY = "truebox.precision"
+if not hasattr(ort, "InferenceSession"):  # what is left when one of two wheels that share its folder is uninstalled
+    raise ImportError("its files are missing; `pip uninstall -y onnxruntime onnxruntime-gpu`, then install one of them")
+
+PRECISION_KEY = "truebox.precision"
 _DTYPES = {"float": "float32", "double": "float64"}
 
 
@@ -32,7 +35,7 @@ class OnnxRuntime(Runtime):
         from truebox.graph.signature import signature_of
 
         # A session does not say how it computes. This provider computes an fp16 graph in fp32.
-        model.metadata_props[_PRECISION_KEY] = "int8" if signature_of(model).is_quantised else "fp32"
+        model.metadata_props[PRECISION_KEY] = "int8" if signature_of(model).is_quantised else "fp32"
         save_graph(model, folder / "model.onnx")
         return folder / "model.onnx"
 
@@ -43,7 +46,9 @@ class OnnxRuntime(Runtime):
 
 
 class Session(Engine):
-    def __init__(self, model: str | bytes, threads: int, *, optimise: bool = True) -> None:
+    """`accelerator` is a provider, with its options, that comes before the CPU's."""
+
+    def __init__(self, model: str | bytes, threads: int, *, optimise: bool = True, accelerator: Any = None) -> None:
         options = ort.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 4
@@ -51,17 +56,21 @@ class Session(Engine):
         options.add_session_config_entry("session.force_spinning_stop", "1")
         if not optimise:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        providers = ["CPUExecutionProvider"]
+        if accelerator:
+            providers.insert(0, accelerator)
+            options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         try:
-            self._session = ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=0)
+            self._session = ort.InferenceSession(model, options, providers, enable_fallback=0)
         except Exception as error:  # its errors share no narrower base
-            raise Refused(f"ONNX Runtime cannot load the graph: {_gist(error)}", "Try `truebox inspect`.") from error
+            raise Refused(f"ONNX Runtime cannot load the graph: {gist(error)}", "Try `truebox inspect`.") from error
         self.inputs = tuple(map(_spec, self._session.get_inputs()))
         self.outputs = tuple(map(_spec, self._session.get_outputs()))
         self._names = [output.name for output in self.outputs]
 
     @property
     def ran(self) -> Ran:
-        precision = self._session.get_modelmeta().custom_metadata_map.get(_PRECISION_KEY, "fp32")
+        precision = self._session.get_modelmeta().custom_metadata_map.get(PRECISION_KEY, "fp32")
         return Ran("onnxruntime", "cpu", precision, ort.__version__)
 
     def stream(self) -> Infer:
@@ -71,7 +80,7 @@ class Session(Engine):
         try:
             return dict(zip(self._names, self._session.run(self._names, dict(inputs)), strict=True))
         except Exception as error:
-            raise Refused(f"ONNX Runtime failed: {_gist(error)}") from error
+            raise Refused(f"ONNX Runtime failed: {gist(error)}") from error
 
 
 def compile_reference(model: ir.Model) -> Infer:
@@ -87,7 +96,7 @@ def _spec(port: Any) -> TensorSpec:
     return TensorSpec(port.name, _DTYPES.get(dtype, dtype), shape)
 
 
-def _gist(error: Exception) -> str:
+def gist(error: Exception) -> str:
     """The message without the runtime's own source paths and C++ signatures."""
     text = " ".join(str(error).split())
     text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .*? failed:)?", "", text)

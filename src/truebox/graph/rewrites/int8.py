@@ -20,10 +20,13 @@ _last_learnt: dict[bytes, dict[str, Layer]] = {}
 """A search quantises one graph many times over, with other layers kept each time."""
 
 
-def int8(draft: Draft, keep: Sequence[str] = ()) -> str:
-    """`keep` names the convolutions that stay in float. So does everything that is not a convolution."""
+def int8(draft: Draft, keep: Sequence[str] = (), symmetric: bool = False) -> str:
+    """`keep` names the convolutions that stay in float. So does everything that is not a convolution.
+
+    `symmetric` is the only form that TensorRT takes: int8 with zero points of 0, right before each convolution.
+    """
     kept = {node.name for node in edit.nodes_named(draft.model, keep)}
-    layers = layers_of(draft)
+    layers, code = layers_of(draft, symmetric), np.int8 if symmetric else np.uint8
     model = converted(draft.model, 13) if edit.opset_of(draft.model) < 13 else edit.copy_of(draft.model)
     edit.infer_shapes(model)
     chosen = [node for node in model.graph if node.name in layers and node.name not in kept]
@@ -36,14 +39,14 @@ def int8(draft: Draft, keep: Sequence[str] = ()) -> str:
         key = (value, scales.tobytes(), zero)
         if key in coded:
             return coded[key]
-        if parts := _joined_channels(value):
+        if not symmetric and (parts := _joined_channels(value)):
             shares = np.split(scales, np.cumsum([count for _, count in parts])[:-1])
             inputs = [codes(part, share, zero) for (part, _), share in zip(parts, shares, strict=True)]
             coded[key] = edit.insert(model.graph, "Concat", inputs, axis=1)
         else:
             scaled = edit.insert(model.graph, "Mul", [value, scales.reshape(1, -1, 1, 1)])
-            whole = edit.insert(model.graph, "QuantizeLinear", [scaled, np.float32(1), np.uint8(zero)])
-            coded[key] = edit.insert(model.graph, "DequantizeLinear", [whole, np.float32(1), np.uint8(zero)])
+            whole = edit.insert(model.graph, "QuantizeLinear", [scaled, np.float32(1), code(zero)])
+            coded[key] = edit.insert(model.graph, "DequantizeLinear", [whole, np.float32(1), code(zero)])
         return coded[key]
 
     for node in chosen:
@@ -58,18 +61,18 @@ def int8(draft: Draft, keep: Sequence[str] = ()) -> str:
     return f"{len(chosen)} of {total} convolutions were quantised to int8."
 
 
-def layers_of(draft: Draft) -> dict[str, Layer]:
+def layers_of(draft: Draft, symmetric: bool = False) -> dict[str, Layer]:
     if not worth_quantising(draft.model):
         raise Declined("The graph has no float32 convolutions that int8 would speed up.")
     samples = draft.samples(draft)
     if not samples:
         raise Declined("int8 needs images to calibrate on.", "Give more images.")
-    digest = hashlib.sha256(graph_bytes(draft.model))
+    digest = hashlib.sha256(graph_bytes(draft.model) + bytes([symmetric]))
     for inputs in samples:
         digest.update(inputs[draft.recipe.preprocessing.tensor].data)
     if digest.digest() not in _last_learnt:
         _last_learnt.clear()
-        _last_learnt[digest.digest()] = learn(draft, samples)
+        _last_learnt[digest.digest()] = learn(draft, samples, symmetric)
     return _last_learnt[digest.digest()]
 
 

@@ -1,0 +1,108 @@
+"""The order in which plans are tried on an NVIDIA GPU. An engine takes minutes to build, so few are tried."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from truebox.builder import shortcuts
+from truebox.builder.exploring import add_shortcuts, repairs_in_time, too_few
+from truebox.builder.mixed import try_int8
+from truebox.builder.preparing import Prepared, prepare
+from truebox.builder.search import Attempt, Search
+from truebox.builder.wishes import Wishes
+from truebox.errors import Declined, Refused
+from truebox.graph import rewrites
+from truebox.pipeline.models import Planned
+from truebox.plan import Precision, Step
+from truebox.runtimes.base import Support
+
+_FLOATS: tuple[Precision, ...] = ("fp16", "fp32")
+_BATCH = 8
+
+
+def explore(search: Search, model: Planned, supports: list[Support]) -> None:
+    """TensorRT goes first: once anything has passed, a build that reaches the deadline is cut off."""
+    wishes, worker = search.wishes, search.lab.worker
+    names = sorted((support.runtime for support in supports), key=lambda name: name != "tensorrt")
+    prepared = worker.call(prepare_for_gpu, model, wishes, True)
+    floats = [precision for precision in _FLOATS if wishes.allows(precision) and not prepared.is_quantised]
+    for name in names:
+        _first_to_pass(search, prepared, name, floats, "")
+        if too_few(search):
+            return
+    if search.best is None and floats:  # a rewrite may have harmed it
+        plain = worker.call(prepare_for_gpu, model, wishes, False)
+        for name in names:
+            _first_to_pass(search, plain, name, floats[-1:], ", graph as it is")
+        prepared = plain if search.best else prepared
+    if wishes.allows("int8") and "tensorrt" in names and search.best is None:
+        _try_int8(search, prepared)
+    _try_batches(search, prepared)
+    add_shortcuts(search, prepared, shortcuts.BEFORE_INT8)
+    if wishes.precision is None and (best := search.best) and best.subject.plan.runtime == "tensorrt":
+        with_float = best.subject.plan.precision
+        if with_float != "int8":
+            try_int8(search, best.name.replace(with_float, "int8", 1), best.subject)
+
+
+def prepare_for_gpu(model: Planned, wishes: Wishes, tuned: bool) -> Prepared:
+    """Pairing pixels is for a CPU, and reshapes uint8, which TensorRT refuses. What is safer in fp16 costs nothing."""
+    prepared = prepare(model, wishes, tuned)
+    subject = prepared.subject.but(rewrites=tuple(s for s in prepared.subject.plan.rewrites if s.name != "pair-pixels"))
+    draft, _ = subject.draft()
+    for name in ("fuse-norms", "clamp-constants") if tuned else ():
+        with suppress(Declined, Refused):
+            rewrites.apply(draft, Step(name=name))
+            subject = replace(subject, plan=subject.plan.then(name))
+    return replace(prepared, subject=subject)
+
+
+def _on(prepared: Prepared, runtime: str, precision: Precision) -> Planned:
+    """An engine for single images is built for just that."""
+    single = runtime == "tensorrt" and prepared.subject.plan.batch_gears == (1,)
+    return prepared.subject.but(runtime=runtime, precision=precision, options={"static_batch": True} if single else {})
+
+
+def _first_to_pass(search: Search, prepared: Prepared, runtime: str, floats: Sequence[Precision], suffix: str) -> None:
+    """A plan that fails gets every repair that cures it, and the race decides among them.
+
+    fp32 is tried too unless fp16 passed as it is, since a repair may cost more than fp16 gains.
+    """
+    for precision in floats:
+        attempt = search.attempt(f"{runtime} {precision}{suffix}", _on(prepared, runtime, precision))
+        if attempt is None or search.passed(attempt) or too_few(search):
+            return
+        mended = any(search.passed(other) and other.subject.plan.runtime == runtime for other in search.attempts)
+        if not (mended or suffix):
+            _mend(search, attempt)
+
+
+def _mend(search: Search, failed: Attempt) -> None:
+    if failed.trial is None or failed.trial.verdict.verdict != "fail":
+        return
+    for phrase, subject in repairs_in_time(search, failed, search.deadline if search.best else math.inf):
+        if search.attempt(f"{failed.name}, {phrase}", subject) is None:
+            return
+
+
+def _try_int8(search: Search, prepared: Prepared) -> None:
+    if prepared.is_quantised:
+        search.attempt("tensorrt int8", _on(prepared, "tensorrt", "int8"))
+    else:
+        try_int8(search, "tensorrt int8", _on(prepared, "tensorrt", "fp16"))
+
+
+def _try_batches(search: Search, prepared: Prepared) -> None:
+    """A GPU is seldom filled by one image, so a graph with a fixed batch size is freed for this."""
+    best, wishes = search.best, search.wishes
+    if best is None or wishes.goal != "throughput" or wishes.batches:
+        return
+    plan = best.subject.plan
+    if not plan.recipe.preprocessing.has_fixed_canvas or (wishes.keep_io and not prepared.takes_batches):
+        return
+    options = {key: value for key, value in plan.options.items() if key != "static_batch"}
+    plan = (plan if prepared.takes_batches else plan.then("free-batch")).but(batch_gears=(1, _BATCH), options=options)
+    search.attempt(f"{best.name}, batch {_BATCH}", replace(best.subject, plan=plan))
