@@ -2,13 +2,38 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-vendors test-gpu lint
 
 demo: $(VENV)/installed
 	$(BIN)/truebox demo -o truebox-demo
 
 test: $(VENV)/installed
 	$(BIN)/pytest
+
+# NVIDIA's real packages, with no GPU. Linux x86-64, and gcc.
+test-vendors: $(VENV)/vendors/installed
+	TRUEBOX_TEST_VENDORS=$(VENV)/vendors $(BIN)/pytest tests/vendors
+
+$(VENV)/vendors/installed: $(VENV)/installed
+	rm -rf $(@D)
+	$(BIN)/pip install --quiet --no-deps --no-compile --target $(@D)/tensorrt-10 tensorrt-cu13-bindings==10.16.1.11
+	$(BIN)/pip install --quiet --no-deps --no-compile --target $(@D)/tensorrt-11 tensorrt-cu13-bindings==11.4.0.106
+	$(BIN)/pip install --quiet --no-deps --no-compile --target $(@D)/cuda cuda-bindings==13.5.1 cuda-pathfinder==1.10.2
+	$(BIN)/pip install --quiet --no-deps --no-compile --target $(@D)/onnxruntime-gpu onnxruntime-gpu==1.32.0
+	touch $@
+
+# On a machine with an NVIDIA GPU; it fails on any other. Its environment is its own, since the two wheels clash.
+test-gpu: $(VENV)/gpu/installed
+	TRUEBOX_TEST_GPU=1 $(VENV)/gpu/bin/pytest tests/hardware/test_nvidia.py
+	$(VENV)/gpu/bin/python -m benchmarks.gpu.run
+
+$(VENV)/gpu/installed: pyproject.toml constraints.txt
+	@nvidia-smi -L || { echo "make test-gpu needs an NVIDIA GPU and its driver."; exit 4; }
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --constraint constraints.txt --editable '.[tensorrt]' hypothesis pytest
+	$(@D)/bin/pip uninstall --quiet --yes onnxruntime
+	$(@D)/bin/pip install --quiet 'onnxruntime-gpu[cuda,cudnn]==1.32.0'
+	touch $@
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

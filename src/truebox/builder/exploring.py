@@ -20,6 +20,8 @@ _FLOATS: tuple[Precision, ...] = ("bf16", "fp16", "fp32")  # the likeliest to be
 _AS_IT_IS = ", graph as it is"
 
 EXPLORERS: dict[str, str] = {
+    "onnxruntime-cuda": "truebox.builder.nvidia:explore",
+    "tensorrt": "truebox.builder.nvidia:explore",
     "ascend": "truebox.builder.ascend.exploring:explore",
 }
 """Runtimes that need plans of their own, each with a function like `explore_together` that is given those runtimes."""
@@ -41,7 +43,8 @@ def explore_together(search: Search, model: Planned, supports: list[Support]) ->
     model = model.but(threads=1 if wishes.goal == "throughput" else None)
     tuned = worker.call(prepare, model, wishes, True)
     _try_runtimes(search, tuned, supports, "")
-    if _too_few(search):
+    # Shortcuts are added to the best plan, so there is nothing to add to if an accelerator's still is.
+    if too_few(search) or (search.best and search.best.subject.plan.runtime not in [s.runtime for s in supports]):
         return
     plain = worker.call(prepare, model, wishes, False)
     harmed = search.best is None and wishes.precision != "int8"  # by a rewrite, perhaps
@@ -69,7 +72,7 @@ def _try_runtimes(search: Search, prepared: Prepared, supports: list[Support], s
             if precision in support.precisions and search.wishes.allows(precision):
                 subject = prepared.subject.but(runtime=support.runtime, precision=precision)
                 search.attempt(f"{support.runtime} {precision}{suffix}", subject)
-                if _too_few(search):
+                if too_few(search):
                     return
 
 
@@ -108,13 +111,13 @@ def _mend_faster(search: Search) -> None:
     if best and not search.has_time(f"repairing {worst.name}", 4):
         return
     deadline = (time.monotonic() + search.deadline) / 2
-    for phrase, subject in _in_time(search, worst, deadline):
+    for phrase, subject in repairs_in_time(search, worst, deadline):
         attempt = search.attempt(f"{worst.name}, {phrase}", subject)
         if attempt is None or search.passed(attempt):
             return
 
 
-def _in_time(search: Search, failed: Attempt, deadline: float) -> Iterator[tuple[str, Planned]]:
+def repairs_in_time(search: Search, failed: Attempt, deadline: float) -> Iterator[tuple[str, Planned]]:
     assert failed.trial is not None
     repairs = mend(search.lab, search.reference, failed.subject, failed.trial, deadline)
     while True:
@@ -126,7 +129,7 @@ def _in_time(search: Search, failed: Attempt, deadline: float) -> Iterator[tuple
         yield repair
 
 
-def _too_few(search: Search) -> bool:
+def too_few(search: Search) -> bool:
     """Whether the images are too few for any candidate to be judged."""
     trial = search.attempts[0].trial if search.attempts else None
     return trial is not None and trial.verdict.verdict == "inconclusive" and not search.best

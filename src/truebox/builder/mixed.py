@@ -19,6 +19,7 @@ from truebox.pipeline.models import Planned
 from truebox.pipeline.subject import Settings
 from truebox.plan import Plan
 from truebox.repair.bench import flattened
+from truebox.runtimes import int8_form
 
 _GROUPS = 16
 _RANKING_IMAGES = 8
@@ -57,8 +58,9 @@ def try_int8(search: Search, name: str, floating: Planned) -> None:
             return
 
 
-def quantised(base: Planned, keep: Sequence[str] = ()) -> Planned:
-    plan: Plan = base.plan.then("int8", keep=list(keep))
+def quantised(base: Planned, keep: Sequence[str] = (), form_of: str = "") -> Planned:
+    """In the form that its runtime takes, or that the runtime `form_of` does."""
+    plan: Plan = base.plan.then("int8", keep=list(keep), **int8_form(form_of or base.plan.runtime))
     return replace(base, plan=plan.but(precision="int8", options={**plan.options, "float": base.plan.precision}))
 
 
@@ -89,12 +91,14 @@ def _ranked(search: Search, base: Planned) -> list[Group]:
     exact = replace(flattened(lab, base), calibration=base.calibration).but(
         precision="fp32", shape_gears=(), batch_gears=(1,)
     )
+    if base.plan.runtime == "tensorrt":  # an engine for each group would take an hour
+        exact = exact.but(runtime="onnxruntime", device=0, options={})
     groups = lab.worker.call(_grouped, exact)
     truth = lab.worker.call(_detect, exact, items)
     ranked = []
     for group in progress.track(groups, "Ranking layers by harm", len(groups)):
         others = [name for other in groups if other is not group for name in other.names]
-        found = lab.worker.call(_detect, quantised(exact, others), items)
+        found = lab.worker.call(_detect, quantised(exact, others, base.plan.runtime), items)
         ranked.append(replace(group, harm=sum(itertools.starmap(_harm, zip(truth, found, strict=True)))))
     return ranked
 

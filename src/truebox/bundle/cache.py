@@ -8,12 +8,11 @@ from __future__ import annotations
 import hashlib
 import os
 import shutil
-import sys
 from pathlib import Path
 
 from truebox.bundle.manifest import Bundle, Machine
+from truebox.runtimes.machine import cache_root
 
-CACHE_VARIABLE = "TRUEBOX_CACHE"
 _MOST_KEPT = 8
 
 
@@ -29,10 +28,3 @@ def cache_for(bundle: Bundle, here: Machine) -> Path | None:
     except (OSError, RuntimeError):  # no home folder, or a read-only one
         return None
     return folder if os.access(folder, os.W_OK) else None
-
-
-def cache_root() -> Path:
-    if chosen := os.environ.get(CACHE_VARIABLE):
-        return Path(chosen).absolute()
-    usual = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
-    return Path(usual or Path.home() / ".cache") / "truebox"

@@ -36,6 +36,7 @@ from truebox.trial.reading import Overrides
 from truebox.trial.subjects import parse
 
 DRIVERS: dict[str, str] = {
+    "tensorrt": "runtimes/tensorrt/driver.py",
     "ascend": "runtimes/ascend/driver.py",
 }
 """Runtimes whose driver stands alone, so that a kit carries the very file that truebox runs, with its path."""

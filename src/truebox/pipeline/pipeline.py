@@ -67,7 +67,7 @@ class Pipeline(Running):
         self._portion = 1
         self._cell = coarsest_stride(recipe)
         cores = machine.cores()
-        streams, _ = plan.share(cores)
+        streams = plan.streams or engine.streams or plan.share(cores)[0]
         self.threads = max(streams, min(cores, 2 * streams))
         self._streams = Streams([engine.stream() for _ in range(streams)])
 

@@ -11,14 +11,14 @@ from truebox.runtimes.base import Runtime, Support
 RUNTIMES = {
     "onnxruntime": "truebox.runtimes.onnxruntime:OnnxRuntime",
     "openvino": "truebox.runtimes.openvino:OpenVino",
+    "onnxruntime-cuda": "truebox.runtimes.cuda:OnnxRuntimeCuda",
+    "tensorrt": "truebox.runtimes.tensorrt:TensorRt",
     "ascend": "truebox.runtimes.ascend:Ascend",
     "simulated": "truebox.runtimes.simulated:Simulated",
 }
 
-NATIVE_SUFFIXES = {".xml": "openvino", ".om": "ascend"}
+NATIVE_SUFFIXES = {".xml": "openvino", ".engine": "tensorrt", ".plan": "tensorrt", ".trt": "tensorrt", ".om": "ascend"}
 """Files, other than ONNX, that a runtime loads as they are."""
-
-_NOT_BUILT = ("onnxruntime-cuda", "tensorrt")
 
 
 def every_runtime() -> list[str]:
@@ -26,12 +26,15 @@ def every_runtime() -> list[str]:
     return list(dict.fromkeys((*RUNTIMES, *plugins.offered("runtimes"))))
 
 
+def int8_form(name: str) -> dict[str, bool]:
+    """The options of the `int8` rewrite that this runtime needs."""
+    return {"symmetric": True} if name == "tensorrt" else {}
+
+
 def check_name(name: str) -> None:
     if name in RUNTIMES or name in every_runtime():
         return
     choices = f"Use one of: {', '.join(every_runtime())}."
-    if name in _NOT_BUILT:
-        raise Unavailable(f"This version of truebox has no {name} runtime.", choices)
     raise BadInput(f"There is no runtime called {name!r}.", choices)
 
 

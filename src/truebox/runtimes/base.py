@@ -52,6 +52,7 @@ class Engine(ABC):
     """A loaded model. `metadata` is what its file says of itself, as an ONNX file's would.
 
     `copy_seconds` adds up the part of inference that went on copies to and from a device, where that is measured.
+    `streams` is how many suit a device, for a plan that names no number.
     One that `takes_frames` has AIPP built in, so its image input takes a camera's bytes.
     `gears` are the only batch sizes that it was compiled for, where there are several.
     """
@@ -60,6 +61,7 @@ class Engine(ABC):
     outputs: tuple[TensorSpec, ...]
     metadata: Mapping[str, str] = {}
     copy_seconds: float | None = None
+    streams: int | None = None
     takes_frames: bool = False
     gears: tuple[int, ...] = ()
 

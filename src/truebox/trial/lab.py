@@ -22,6 +22,7 @@ from truebox.pipeline.models import Compiled, Planned
 from truebox.pipeline.saved import NOT_SAVED, Saved
 from truebox.pipeline.subject import LOW_CONF, Settings, Subject
 from truebox.pipeline.worker import Worker
+from truebox.runtimes import int8_form
 from truebox.trial import soundness
 from truebox.trial.choice import MOST_IMAGES
 from truebox.trial.reading import Overrides, Resolved
@@ -74,7 +75,7 @@ class Lab:
         resolved = resolve(written, overrides, self.sample.items[::step], self.worker, like)
         subject = resolved.subject
         if isinstance(subject, Planned) and resolved.precision == "int8" and not resolved.is_quantised:
-            plan = subject.plan.then("int8")
+            plan = subject.plan.then("int8", **int8_form(subject.plan.runtime))
             return replace(resolved, subject=Planned(subject.path, plan, tuple(self.sample.pick(self.sample.tuning))))
         return resolved
 
