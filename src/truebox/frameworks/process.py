@@ -63,6 +63,7 @@ class Facts:
     operators: list[str]
     family: str | None
     processor: str | None
+    nms_iou: float | None
     notes: list[str]
 
     def write_side_files(self, folder: Path) -> None:

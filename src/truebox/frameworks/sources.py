@@ -33,7 +33,10 @@ class Kind:
 
 
 def _is_hugging_face(path: Path) -> bool:
-    return (path / "config.json").is_file() and not _is_paddle_inference(path)
+    config = path / "config.json"
+    if not config.is_file() or _is_paddle_inference(path):
+        return False
+    return any(path.glob("*.safetensors")) or any(path.glob("*.bin")) or b'"model_type"' in config.read_bytes()
 
 
 def _is_paddle_inference(path: Path) -> bool:
@@ -77,7 +80,7 @@ class ModelSource:
 
 
 def is_source(written: str) -> bool:
-    return _kind(written) is not None
+    return kind_of(written) is not None
 
 
 def source_of(
@@ -88,7 +91,7 @@ def source_of(
     size: tuple[int, int] | None = None,
 ) -> ModelSource:
     """`weights` is left out for a kind that holds its own, since it may be meant for another subject."""
-    kind, path, function = _kind(written), Path(written), None
+    kind, path, function = kind_of(written), Path(written), None
     if kind is None:
         raise not_a_source(path)
     if kind == "function" and (parts := _FUNCTION.fullmatch(written)):
@@ -127,7 +130,7 @@ def not_a_source(path: Path) -> BadInput:
     )
 
 
-def _kind(written: str) -> str | None:
+def kind_of(written: str) -> str | None:
     path = Path(written)
     if path.exists():
         return next((name for name, kind in KINDS.items() if kind.claims(path)), None)

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import cast, get_args
 
+from truebox import progress
 from truebox.bundle.manifest import is_bundle, read_bundle
 from truebox.errors import BadInput, Crashed
 from truebox.families.classes import class_count
 from truebox.formats.kit import is_kit, read_kit
+from truebox.frameworks.sources import KINDS, ModelSource, is_source, kind_of, not_a_source, source_of
 from truebox.media.sources import Item
+from truebox.pipeline.models import Compiled, Planned
 from truebox.pipeline.worker import Died, Worker, patience
 from truebox.plan import Precision, Ran
 from truebox.recipe import Recipe
@@ -23,11 +27,7 @@ from truebox.trial.canaries import Bundled
 from truebox.trial.choice import MOST_IMAGES
 from truebox.trial.reading import Overrides, Resolved, read_model, with_labels
 
-_OTHER_FORMATS = {
-    **dict.fromkeys((".pt", ".pth", ".ckpt", ".safetensors", ".pdparams", ".pdmodel", ".pdiparams"), "a checkpoint"),
-    **dict.fromkeys((".engine", ".plan", ".trt"), "a TensorRT engine"),
-    ".om": "an Ascend model",
-}
+_PARTS_OF_SOURCES = (".py", ".pth", ".ckpt", ".safetensors", ".pdparams")
 
 
 def resolve(
@@ -38,7 +38,17 @@ def resolve(
     like: Resolved | None = None,
 ) -> Resolved:
     """`items` are images on which recipes can be tried. `like` is the reference, for a candidate."""
-    label = os.fspath(written)
+    resolved = _resolve(os.fspath(written), overrides, items, worker, like)
+    if (overrides.aipp or overrides.input) and not isinstance(resolved.subject, Planned | Compiled):
+        return replace(
+            resolved, notes=(*resolved.notes, f"--aipp does not apply to {resolved.label}, and was ignored.")
+        )
+    return resolved
+
+
+def _resolve(
+    label: str, overrides: Overrides, items: Sequence[Item], worker: Worker | None, like: Resolved | None
+) -> Resolved:
     path, runtime_name, precision = parse(label)
     if is_bundle(path):
         if runtime_name:
@@ -51,7 +61,14 @@ def resolve(
         if runtime_name:
             raise BadInput("A kit's runtime is chosen on the device.", f"Leave out @{runtime_name}.")
         return _returned(label, path, overrides, like.recipe if like else None)
+    if is_source(label) or (runtime_name and is_source(str(path))):
+        if runtime_name:
+            raise BadInput(f"{path} runs in its own framework.", f"Leave out @{runtime_name}, or export it first.")
+        source = source_of(label, overrides.python, overrides.weights, overrides.trust_code)
+        return resolve_source(source, overrides, items, worker, like)
     suffix = path.suffix.lower()
+    if suffix in _PARTS_OF_SOURCES:
+        raise not_a_source(path)
     if suffix != ".onnx" and suffix not in NATIVE_SUFFIXES and not runtime_name:
         from truebox.formats.saved import is_saved_results
         from truebox.pipeline.saved import Saved
@@ -67,15 +84,38 @@ def resolve(
         raise BadInput(f"There is nothing at {path}.", "Check the path.")
     if path.is_dir():
         raise BadInput(f"The folder {path} is neither a bundle nor saved results.", "Give the model's own file.")
-    if suffix in _OTHER_FORMATS:
-        raise BadInput(f"{path} is {_OTHER_FORMATS[suffix]}, which truebox does not read.", "Give the model as ONNX.")
     owner = NATIVE_SUFFIXES.get(suffix)
     if owner and runtime_name not in (None, owner):
         raise BadInput(f"{path} runs only on {owner}.", f"Write {path}@{owner}.")
-    default: Precision = "fp16" if runtime_name == "simulated" else "fp32"
+    default: Precision = "fp16" if (runtime_name or owner) in ("simulated", "ascend") else "fp32"
     read = functools.partial(read_model, path, runtime_name or owner or "onnxruntime", precision or default, overrides)
     resolved = _surviving(worker, read, items, like) if worker else read(items, like)
     return replace(resolved, label=label, precision=precision)
+
+
+def resolve_source(
+    source: ModelSource,
+    overrides: Overrides,
+    items: Sequence[Item],
+    worker: Worker | None,
+    like: Resolved | None = None,
+) -> Resolved:
+    from truebox.trial.eager import read_eager
+
+    with progress.task(f"Loading {source.label}"):
+        arguments = (source, overrides, items, like)
+        return worker.call(read_eager, *arguments) if worker else read_eager(*arguments)
+
+
+def warn_of_unused(overrides: Overrides, subjects: Iterable[str | os.PathLike[str]]) -> None:
+    """Says so when a flag for a model in a framework applies to none of a command's subjects."""
+    kinds = [KINDS[kind] for subject in subjects if (kind := kind_of(os.fspath(subject)))]
+    log = logging.getLogger("truebox")
+    if overrides.weights and not any(kind.weights for kind in kinds):
+        log.warning("--weights was not used: it is for file.py:function or a PaddleDetection config.")
+    for flag, given in (("--python", overrides.python), ("--trust-code", overrides.trust_code)):
+        if given and not kinds:
+            log.warning("%s was not used: it is for a model in PyTorch or Paddle.", flag)
 
 
 def _returned(label: str, path: Path, overrides: Overrides, trusted: Recipe | None) -> Resolved:

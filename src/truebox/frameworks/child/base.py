@@ -66,17 +66,19 @@ class Adapter:
 
     truebox recognises the model as it would a graph: from `inputs`, from what `run` gives, from `metadata` (as in an
     ONNX file: `names`, `imgsz`, `task`), from `side_files` (name to text, as if beside the graph) and from the ONNX
-    `operators` that it is known to use. `family` narrows that. `processor` names what `detect` uses, if there is one.
+    `operators` that it is known to use. `family` narrows that. `processor` names what `detect` uses, if there is one,
+    and `nms_iou` is its threshold.
     """
 
-    framework = ""
-    version = ""
+    framework: str = ""
+    version: str = ""
     inputs: Sequence[Port] = ()
     metadata: Mapping[str, str] = {}
     side_files: Mapping[str, str] = {}
     operators: Sequence[str] = ()
     family: str | None = None
     processor: str | None = None
+    nms_iou: float | None = None
     notes: Sequence[str] = ()
 
     def run(self, inputs: dict[str, np.ndarray], ties: Ties) -> dict[str, np.ndarray]:
@@ -93,6 +95,9 @@ class Adapter:
     def attempts(self, to: str) -> Sequence[Attempt]:
         """The ladder for the format `to`, plainest first. Empty if this source cannot be written so."""
         return ()
+
+
+FACTS = tuple(Adapter.__annotations__)
 
 
 class Ties:

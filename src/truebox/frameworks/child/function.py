@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import inspect
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,9 @@ def _function(path: Path, name: str) -> Any:
     spec = importlib.util.spec_from_file_location(f"_{path.stem}" if path.stem in sys.modules else path.stem, path)
     assert spec is not None and spec.loader is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    _seed(path.read_text(encoding="utf-8", errors="replace"))
     spec.loader.exec_module(module)
+    _seed("")
     function = getattr(module, name, None)
     if not callable(function):
         own = [
@@ -46,3 +49,10 @@ def _function(path: Path, name: str) -> Any:
     except TypeError as error:
         raise Problem(f"{name}() cannot be called without arguments: {error}.", "Give each a default.") from None
     return function
+
+
+def _seed(text: str) -> None:
+    """An untrained model gets the same weights in each process, so that one command can check another's work."""
+    for package, seeding in (("torch", "manual_seed"), ("paddle", "seed")):
+        if package in sys.modules or re.search(rf"^\s*(import|from) {package}(vision)?\b", text, re.M):
+            getattr(importlib.import_module(package), seeding)(0)

@@ -10,10 +10,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from . import wire
-from .base import Adapter, Request, Ties, named
+from .base import FACTS, Adapter, Request, Ties, named
 from .failures import described
-
-_FACTS = ("framework", "version", "inputs", "metadata", "side_files", "operators", "family", "processor", "notes")
 
 
 class Calls:
@@ -21,7 +19,7 @@ class Calls:
 
     def load(self, adapter: str, **request: Any) -> dict[str, Any]:
         self.adapter = named(adapter)(Request(**request))
-        return {name: getattr(self.adapter, name) for name in _FACTS}
+        return {name: getattr(self.adapter, name) for name in FACTS}
 
     def run(self, inputs: dict[str, Any], picks: list[Any]) -> dict[str, Any]:
         return self.adapter.run(inputs, Ties(picks))

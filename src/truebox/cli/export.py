@@ -1,0 +1,84 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from truebox.cli import options, terminal
+
+if TYPE_CHECKING:
+    from truebox.exporting.outcome import Export
+
+_SOURCE = (
+    "A Hugging Face id or folder, file.py:function, an Ultralytics .pt, a PaddleDetection config, or a Paddle "
+    "inference folder."
+)
+
+
+@options.with_overrides(*options.FRAMEWORK, *options.RECIPE)
+def command(
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help=_SOURCE)],
+    images: options.Images,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="MODEL.onnx", help="Where to write it.")],
+    to: Annotated[str, typer.Option(metavar="onnx|paddle", help="ONNX, or a Paddle inference folder.")] = "onnx",
+    size: Annotated[str | None, typer.Option(metavar="HxW", help="The input size, if not the model's own.")] = None,
+    overrides: options.Overrides = options.NONE,
+    conf: options.GateConf = 0.3,
+    min_agreement: options.MinAgreement = 0.95,
+    report: options.Report = None,
+    as_json: options.Json = False,
+) -> int:
+    """Export a PyTorch or Paddle model, and prove that the file does what the model does."""
+    from truebox.exporting.export import MOST_IMAGES, checked, deliver
+    from truebox.exporting.outcome import NotExported
+    from truebox.exporting.proving import Proving
+    from truebox.gate.verdict import Rules
+    from truebox.staging import require_writable
+    from truebox.trial.lab import Lab
+
+    model = checked(source, output, to, options.size(size), overrides)
+    if report:
+        require_writable(report, file=True)
+    with Lab(images, Rules(conf, min_agreement), MOST_IMAGES) as lab:
+        proving = Proving(lab, model, overrides)
+        try:
+            export = deliver(proving, output, to)
+        except NotExported as error:
+            if not as_json:
+                raise
+            terminal.show_json({**error.export.to_json(), "error": {"message": error.message, "hint": error.hint}})
+            terminal.show_error(error, as_json=False)
+            return error.status
+        finally:
+            if report and proving.trial:
+                from truebox.report.page import write_report
+
+                write_report(report, f"{output} against {source}", proving.lab.sample, proving.trial, rules=lab.rules)
+    if report and not proving.trial:
+        terminal.say(f"{report} was not written: there are no detections to show.", "yellow", stderr=True)
+    if as_json:
+        terminal.show_json(export.to_json())
+    else:
+        _show(export)
+    return export.status
+
+
+def _show(export: Export) -> None:
+    for number, attempt in enumerate(export.attempts, 1):
+        terminal.say(f"{number}. {attempt.name}: {attempt.problem or 'worked.'}", "dim" if attempt.problem else None)
+        if attempt.where:
+            terminal.say(f"   at {attempt.where}", "dim")
+    for change in export.changes:
+        terminal.say(f"   {change}")
+    assert export.raw is not None
+    batches = ", ".join(map(str, export.raw.batches))
+    terminal.say(f"Raw outputs match at batch {batches}, within {export.raw.worst:.1e} of their scale.")
+    if export.verdict is None:
+        terminal.say("MATCHES ON RAW OUTPUTS ONLY", terminal.STYLES["inconclusive"])
+        terminal.say(f"Recipe:    {export.recipe}")
+    else:
+        terminal.show_verdict(export.verdict)
+    said = () if export.verdict is None else export.verdict.notes
+    terminal.show_notes(note for note in export.notes if note not in said)
+    terminal.say(f"Wrote {export.output}." + ("" if export else " Its recipe is not proven: give more images."))

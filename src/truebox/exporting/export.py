@@ -1,0 +1,105 @@
+"""`export`: from a model in its framework to a file that is shown to do the same."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Unpack
+
+from truebox.errors import BadInput
+from truebox.exporting.outcome import Export
+from truebox.exporting.proving import Proving
+from truebox.frameworks.sources import KINDS, ModelSource, is_source, source_of
+from truebox.gate.verdict import Rules
+from truebox.media.sources import Source
+from truebox.overrides import Overrides, Reading, Written
+from truebox.staging import require_writable, staged
+from truebox.trial.lab import Lab
+from truebox.trial.reading import Resolved
+
+MOST_IMAGES = 400
+FORMATS = ("onnx", "paddle")
+
+
+def export(
+    source: Written,
+    images: Source | Iterable[Source],
+    output: Written,
+    *,
+    to: str = "onnx",
+    size: tuple[int, int] | None = None,
+    conf: float = Rules.conf,
+    min_agreement: float = Rules.min_agreement,
+    **reading: Unpack[Reading],
+) -> Export:
+    """Writes `source` as ONNX, or with `to="paddle"` as an inference folder, if it then does what the eager model does.
+
+    Raises `TrueboxError`, and writes nothing, if it does not. `size` is (height, width).
+    """
+    overrides = Overrides.of(**reading)
+    model = checked(source, Path(output), to, size, overrides)
+    with Lab(images, Rules(conf, min_agreement), MOST_IMAGES) as lab:
+        return deliver(Proving(lab, model, overrides), Path(output), to)
+
+
+def checked(written: Written, output: Path, to: str, size: tuple[int, int] | None, overrides: Overrides) -> ModelSource:
+    """Everything that can be refused before a framework is loaded."""
+    if to not in FORMATS:
+        raise BadInput(f"There is no format called {to!r}.", f"Use one of: {', '.join(FORMATS)}.")
+    if Path(written).suffix.lower() == ".onnx" and Path(written).is_file():
+        raise BadInput(f"{written} is an ONNX file already.", "`truebox build` takes it from here.")
+    if overrides.aipp or overrides.input:
+        raise BadInput("An export has no AIPP in front of it.", "Leave out aipp and input.")
+    source = source_of(os.fspath(written), overrides.python, overrides.weights, overrides.trust_code, size)
+    if overrides.weights and not source.weights:
+        raise BadInput(f"{written} is {KINDS[source.kind].what}, which has its own weights.", "Leave out --weights.")
+    if own := next((path for path in source.files if path.resolve().is_relative_to(output.resolve())), None):
+        raise BadInput(f"Writing {output} would destroy {own}.", "Choose another -o.")
+    if to == "onnx" and output.suffix.lower() != ".onnx":
+        raise BadInput(f"{output} is not the name of an ONNX file.", "End it with .onnx.")
+    if to != "onnx" and output.exists() and not (output.is_dir() and _holds_only_an_export(output)):
+        raise BadInput(f"{output} exists and is not an exported model, so it was left alone.", "Choose another -o.")
+    require_writable(output, file=to == "onnx")
+    return source
+
+
+def deliver(proving: Proving, output: Path, to: str) -> Export:
+    made = proving.first_proven(to, output.name)
+    assert made.output is not None
+    # Weights beside the file go first, so that the model never appears without them.
+    for path in sorted(made.output.parent.iterdir(), key=lambda path: path == made.output):
+        with staged(output.with_name(path.name)) as new:
+            shutil.move(path, new)
+    return replace(made, output=output)
+
+
+def resolve_graph(lab: Lab, written: Written, overrides: Overrides) -> Resolved:
+    """`lab.resolve`, for a job that needs a graph: a model in a framework is exported first, into the lab's scratch.
+
+    The notes say what the export proved, since the job's reference is then the graph. Its time is not the job's.
+    """
+    if not is_source(os.fspath(written)):
+        return lab.resolve(written, overrides)
+    started = time.monotonic()
+    name = Path(os.fspath(written).rpartition(".py:")[0] or written).absolute().stem
+    output = lab.scratch / "exported" / f"{name}.onnx"
+    proving = Proving(lab, checked(written, output, "onnx", None, overrides), overrides)
+    made = deliver(proving, output, "onnx")
+    eager = proving.reference.ran
+    proof = "on raw outputs only"
+    if made.verdict is not None and made.verdict:
+        proof = f"with agreement {made.verdict.agreement:.3f} on {made.verdict.images} images"
+    note = f"The reference is an ONNX export of {Path(written).name}, which matches {eager} {proof}."
+    resolved = lab.resolve(output, Overrides())
+    lab.started += time.monotonic() - started
+    return replace(resolved, label=os.fspath(written), notes=(note, *proving.eager.notes, *resolved.notes))
+
+
+def _holds_only_an_export(folder: Path) -> bool:
+    parts = (".json", ".pdmodel", ".pdiparams", ".info", ".yml")
+    files = list(folder.iterdir())
+    return not files or (is_source(str(folder)) and all(path.is_file() and path.suffix in parts for path in files))

@@ -1,0 +1,140 @@
+"""Climbs the ladder until a rung's file does what the eager model does."""
+
+from __future__ import annotations
+
+import copy
+import logging
+import math
+import shutil
+import statistics
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from truebox import progress
+from truebox.errors import BadInput, Crashed, Declined, Refused, TrueboxError, Unavailable
+from truebox.exporting import rungs
+from truebox.exporting.outcome import Export, NotExported, Tried
+from truebox.exporting.raw import batches_of
+from truebox.frameworks.process import Failed, dismiss
+from truebox.frameworks.sources import KINDS, ModelSource
+from truebox.gate.rules import ENOUGH_DETECTIONS
+from truebox.gate.verdict import Observed
+from truebox.media.sources import Item
+from truebox.overrides import Overrides
+from truebox.pipeline.eager import Eager
+from truebox.pipeline.subject import Settings
+from truebox.trial.choice import MOST_IMAGES
+from truebox.trial.lab import Lab, Trial
+from truebox.trial.subjects import resolve_source
+
+log = logging.getLogger("truebox")
+
+_USUAL_IMAGES = 40
+_MORE_RAW_IMAGES = 18  # where the gate cannot judge
+_FLOOD = 3  # confident detections in a blank image
+
+
+class Proving:
+    """Loads the eager model and runs it on the images. `trial` is the gate's last, and `lab` holds its images."""
+
+    def __init__(self, lab: Lab, source: ModelSource, overrides: Overrides) -> None:
+        step = max(1, len(lab.sample.items) // MOST_IMAGES)
+        eager = resolve_source(source, overrides, lab.sample.items[::step], lab.worker)
+        assert isinstance(eager.subject, Eager)
+        # A given recipe is what the file will carry, so it too is judged against the model's own processor.
+        self.subject = replace(eager.subject, lingers=True, by_recipe=False)
+        self.eager, self._whole, self._overrides = replace(eager, subject=self.subject), lab, overrides
+        self.trial: Trial | None = None
+
+    def first_proven(self, to: str, name: str) -> Export:
+        """The export lies in the lab's scratch, under this name, alone in its folder but for its own weights."""
+        worker, source = self._whole.worker, self.subject.source
+        try:
+            ladder = worker.call(rungs.ladder, self.subject, to)
+            if not ladder:
+                what = f"{source.label}, {KINDS[source.kind].what} in {self._whole.open(self.subject).ran.runtime},"
+                raise BadInput(f"{what} cannot be written for {to}.", "Leave out --to, to write ONNX.")
+            self._observe()
+            return self._climb(ladder, to, name)
+        finally:
+            worker.call(dismiss, source)
+
+    def _observe(self) -> None:
+        """A few images are enough, unless the model finds little in them."""
+        count = _USUAL_IMAGES
+        for _ in range(2):
+            self.lab = copy.copy(self._whole)
+            self.lab.thin(count)
+            self.reference = self.lab.observe(self.eager, doing="Running the eager model")
+            found = self._confident(self.reference)
+            if sum(found) >= 2 * ENOUGH_DETECTIONS or len(found) == len(self._whole.sample.items):
+                break
+            count = math.ceil(count * 2 * ENOUGH_DETECTIONS / (sum(found) or ENOUGH_DETECTIONS))
+        if all(result.error for result in self.reference.results):
+            first = self.reference.results[0]
+            raise BadInput(f"The eager model ran on none of the images. {first.label}: {first.error}", "Check both.")
+        blank = Item("a blank image", "blank", np.full((480, 640, 3), 128, np.uint8))
+        (nothing,) = self.lab.open(self.subject).stream([blank], Settings(conf=self.lab.rules.conf))
+        self._blind = None
+        if not any(found):
+            self._blind = "finds nothing with confidence in these images"
+        elif len(nothing.detections) >= max(_FLOOD, statistics.median(found) / 2):
+            self._blind = f"finds {len(nothing.detections)} objects in a blank image"
+        self._flooded = self._blind is not None and any(found)
+
+    def _confident(self, observed: Observed) -> list[int]:
+        return [int((result.detections.scores >= self.lab.rules.conf).sum()) for result in observed.results]
+
+    def _climb(self, ladder: list[str], to: str, name: str) -> Export:
+        tried: list[Tried] = []
+        errors: list[TrueboxError] = []
+        for rung, rung_name in enumerate(ladder):
+            folder = Path(tempfile.mkdtemp(dir=self.lab.scratch))
+            try:
+                return self._attempt(to, rung, folder / name, (*tried, Tried(rung_name)))
+            except (Refused, Declined, Crashed, Unavailable) as error:
+                errors.append(error)
+                tried.append(Tried(rung_name, error.message, error.where if isinstance(error, Failed) else None))
+                log.info("Attempt %d of %d did not work: %s.", rung + 1, len(ladder), rung_name)
+            shutil.rmtree(folder, ignore_errors=True)
+            if self.trial and self.subject.processor and "soundness" not in self.trial.verdict.broken:
+                break  # the recipe is at fault, and every rung has the same
+        if all(isinstance(error, Unavailable) for error in errors):
+            raise errors[0]
+        verdict = self.trial.verdict if self.trial else None
+        failure = NotExported(self.eager.label, Export(None, tuple(tried), None, verdict, self.eager.recipe_sentence))
+        for note in (note for error in errors for note in getattr(error, "__notes__", ())):
+            failure.add_note(note)
+        raise failure
+
+    def _attempt(self, to: str, rung: int, target: Path, tried: tuple[Tried, ...]) -> Export:
+        lab, singles = self.lab, _MORE_RAW_IMAGES if self._blind else 0
+        items = lab.sample.items[:: max(1, len(lab.sample.items) // _USUAL_IMAGES)]
+        with progress.task(f"Exporting: {tried[-1].name}"):
+            made = lab.worker.call(rungs.climb, self.subject, to, rung, target, items, singles)
+        if made.path is None:
+            raise Refused(str(made.raw.fault))
+        notes = [*self.eager.notes, *made.raw.notes]
+        if self.subject.recipe.preprocessing.layout == "chw":
+            notes.append("The model takes a list of images, so its graph takes one and has no batch axis.")
+        export = Export(made.path, tried, made.raw, None, self.eager.recipe_sentence, made.changes)
+        if self._flooded or not self._blind:
+            reading = Overrides() if to == "onnx" else Overrides(python=self.subject.source.python)
+            candidate = lab.resolve(made.path, reading, like=None if to == "onnx" else self.eager)
+            self.trial = lab.trial(self.reference, candidate, batches_of(self.subject.recipe), "Running the export")
+            verdict = self.trial.verdict
+            if verdict.verdict == "fail" and not self._blind:
+                raise Refused(f"Its raw outputs match, but it fails the gate. {' '.join(verdict.reasons[:2])}")
+            if verdict or not self._blind:
+                used, offered = len(lab.sample.items), lab.sample.offered
+                notes += [f"{used} of the {offered} images were used."] * (used < offered)
+                return replace(export, verdict=verdict, notes=tuple(dict.fromkeys([*notes, *verdict.notes])))
+            notes.append(f"The gate did not pass it, which tied scores would explain. {' '.join(verdict.reasons[:1])}")
+        why = (
+            f"The eager model {self._blind}, as an untrained one would, so only raw outputs are proven. The recipe is "
+            "not: with trained weights and images of its objects, the detections are compared too."
+        )
+        return replace(export, notes=(why, *notes))

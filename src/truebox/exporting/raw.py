@@ -1,0 +1,128 @@
+"""The proof on raw outputs: the eager model and its export are given identical tensors. This runs in the worker."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx_ir as ir
+
+from truebox.errors import BadInput, Refused
+from truebox.exporting.compare import compare
+from truebox.feeding import feed
+from truebox.frameworks.process import Child, Failed
+from truebox.graph import edit
+from truebox.graph.draft import Compile
+from truebox.media.images import read_picture
+from truebox.media.resize import paint, resize
+from truebox.media.sources import Item
+from truebox.placement import place
+from truebox.recipe import Recipe
+from truebox.tensors import Array, Tensors, TensorSpec
+
+BATCHES = (1, 2, 3)
+_SIZES = {1: (480, 360), 2: (330, 420), 3: (400, 380)}  # of each batch's images, so that a free size is exercised
+
+Exported = Callable[[Tensors], tuple[Tensors, Sequence[Array]]]
+"""Gives the outputs, and the indices that each TopK picked."""
+
+
+@dataclass(frozen=True)
+class Raw:
+    """`fault` is None for a match. `worst` is the largest difference, as a share of the values' scale."""
+
+    fault: str | None
+    batches: tuple[int, ...] = ()
+    images: int = 0
+    worst: float = 0.0
+    notes: tuple[str, ...] = ()
+    shapes: tuple[tuple[tuple[int, ...], ...], ...] = field(default=(), repr=False)
+
+
+def batches_of(recipe: Recipe) -> tuple[int, ...]:
+    return (1,) if recipe.preprocessing.layout == "chw" else BATCHES
+
+
+def samples(recipe: Recipe, inputs: Sequence[TensorSpec], items: Sequence[Item], singles: int = 0) -> Iterator[Tensors]:
+    """Each batch size, and then more single images. The darkest and the brightest are among the first."""
+    pictures = []
+    for item in items:
+        with suppress(BadInput):  # the gate reports images that cannot be read
+            pictures.append(resize(read_picture(item.content).pixels, *_SIZES[1], "area"))
+    if not pictures:
+        raise BadInput("None of the images can be read.", "Give a folder of images like those that the model will see.")
+    pictures.sort(key=np.mean)
+    pictures = [pictures[-1], *pictures[:-1][:1], *np.random.default_rng(0).permutation(pictures[1:-1])]
+    pre, dtypes, taken = recipe.preprocessing, {spec.name: spec.dtype for spec in inputs}, 0
+    sizes = list(batches_of(recipe)) if pre.layout != "chw" else [1] * len(BATCHES)
+    for number, batch in enumerate(sizes + [1] * min(singles, len(pictures) - sum(sizes))):
+        width, height = _SIZES[BATCHES[number % len(BATCHES)]]
+        step = 40 if pre.has_fixed_canvas and recipe.masks is None else 0  # masks of a batch share one size
+        places = [place(pre, width + step * slot, height) for slot in range(batch)]
+        canvases = []
+        for placed in places:
+            pixels = resize(pictures[taken % len(pictures)], placed.width, placed.height, "linear")
+            canvases.append(paint(pixels, placed, pre.filter, pre.pad_value))
+            taken += 1
+        yield feed(pre, dtypes, np.stack(canvases), places)
+
+
+def graph_runner(model: ir.Model, compile: Compile) -> Exported:
+    watched, names = model.clone(), [value.name or "" for value in model.graph.outputs]
+    picks = [node.outputs[1] for node in watched.graph if edit.is_op(node, "TopK") and len(node.outputs) > 1]
+    for value in picks:
+        if not value.is_graph_output():
+            value.type = ir.TensorType(ir.DataType.INT64)
+            watched.graph.outputs.append(value)
+    infer = compile(watched)
+
+    def run(inputs: Tensors) -> tuple[Tensors, Sequence[Array]]:
+        outputs = infer({value.name or "": inputs[value.name or ""] for value in model.graph.inputs})
+        return {name: outputs[name] for name in names}, [outputs[value.name or ""] for value in picks]
+
+    return run
+
+
+def prove(child: Child, recipe: Recipe, exported: Exported, tensors: Iterator[Tensors], ranked: bool) -> Raw:
+    worst, sizes, shapes, notes, firsts = 0.0, [], [], {}, []
+    for inputs in tensors:
+        batch = 1 if recipe.preprocessing.layout == "chw" else len(inputs[recipe.preprocessing.tensor])
+        try:
+            got, picks = exported(inputs)
+        except Refused as refusal:
+            return Raw(f"At batch {batch} it does not run: {refusal.message}")
+        try:
+            wanted = child.call("run", inputs=dict(inputs), picks=list(picks))
+        except Failed as error:
+            if batch == 1:
+                raise BadInput(f"The eager model fails on these images: {error.located}", error.hint) from error
+            wanted = _one_by_one(child, inputs, picks, batch)
+            notes["The eager model takes one image at a time, so each batch is compared with single images."] = True
+        if broken := next((name for name, array in wanted.items() if np.isnan(array).any()), None):
+            raise BadInput(f"The eager model itself gives NaN, in {broken}.", "Check its weights.")
+        difference = compare(wanted, got, ranked)
+        if difference.fault:
+            return Raw(f"At batch {batch}, {difference.fault}.")
+        if difference.unpaired is not None:
+            notes["Tied scores put rows in another order, so rows were paired as sets, and 98% had to match."] = True
+        worst = max(worst, difference.worst)
+        sizes.append(batch)
+        shapes.append(tuple(array.shape for array in got.values()))
+        firsts.append({name: array[:1] for name, array in wanted.items() if array.ndim})
+    if len(firsts) > 1 and not compare(firsts[0], firsts[1], ranked=False).fault:
+        notes["The model's outputs hardly depend on the image, so a match says little about its early layers."] = True
+    return Raw(None, tuple(dict.fromkeys(sizes)), sum(sizes), worst, tuple(notes), tuple(shapes))
+
+
+def _one_by_one(child: Child, inputs: Tensors, picks: Sequence[Array], batch: int) -> Tensors:
+    runs = [
+        child.call(
+            "run",
+            inputs={name: array[slot : slot + 1] for name, array in inputs.items()},
+            picks=[pick[slot : slot + 1] for pick in picks],
+        )
+        for slot in range(batch)
+    ]
+    return {name: np.concatenate([np.atleast_1d(run[name]) for run in runs]) for name in runs[0]}

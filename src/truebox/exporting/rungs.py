@@ -1,0 +1,123 @@
+"""One rung of the ladder: write, finish, and compare raw outputs. These run in the worker, beside the child."""
+
+from __future__ import annotations
+
+import functools
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from truebox.errors import BadInput, Declined, Refused
+from truebox.exporting import finishing, raw
+from truebox.exporting.raw import Raw
+from truebox.families.recognise import make_runnable, recognise
+from truebox.frameworks.process import Child, borrowed
+from truebox.frameworks.sources import source_of
+from truebox.graph import edit, rewrites
+from truebox.graph.draft import Draft
+from truebox.graph.files import load_graph, save_graph
+from truebox.media.sources import Item
+from truebox.pipeline.eager import Eager
+from truebox.plan import Plan, Step
+from truebox.recipe import Recipe
+from truebox.runtimes import runtime
+from truebox.tensors import Array, Infer, Tensors
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+
+@dataclass(frozen=True)
+class Made:
+    """`path` is the finished export, if its raw outputs match."""
+
+    raw: Raw
+    path: Path | None = None
+    changes: tuple[str, ...] = ()
+
+
+def ladder(eager: Eager, to: str) -> list[str]:
+    with borrowed(eager.source) as child:
+        return child.call("ladder", to=to)
+
+
+def climb(eager: Eager, to: str, rung: int, target: Path, items: Sequence[Item], singles: int) -> Made:
+    """Makes `target`, in a folder of its own. `singles` is how many images to compare beyond the batches."""
+    with borrowed(eager.source) as child, tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        tensors = functools.partial(raw.samples, eager.recipe, child.facts.inputs, items, singles)
+        child.call("run", inputs=dict(next(tensors())), picks=[])  # a real image, for a tracer to follow
+        folder = Path(scratch, "written") if to == "onnx" else target
+        folder.mkdir(parents=True)
+        child.call("write", to=to, rung=rung, folder=str(folder))
+        if to != "onnx":
+            found = _prove_source(child, eager, target, list(tensors()))
+            return Made(found, None if found.fault else target)
+
+        compile = functools.partial(_compile, Plan(recipe=eager.recipe), Path(scratch))
+        try:
+            draft = Draft(load_graph(folder / "model.onnx"), eager.recipe, compile)
+        except BadInput as error:
+            raise Refused(f"The exporter wrote no usable graph. {error.message}") from error
+        finishing.adopt(draft, child.facts.inputs, eager.outputs)
+        changes = finishing.polish(draft)
+
+        def proven() -> Raw:
+            ranked = any(edit.is_op(node, "TopK", "NonMaxSuppression") for node in draft.model.graph.all_nodes())
+            return raw.prove(child, eager.recipe, raw.graph_runner(draft.model, compile), tensors(), ranked)
+
+        found = proven()
+        if found.fault and len(raw.batches_of(eager.recipe)) > 1 and (freed := _freed(draft)):
+            changes.append(freed)
+            found = found if (again := proven()).fault else again
+        if found.fault:
+            return Made(found)
+        edit.infer_shapes(draft.model)
+        finishing.declare_outputs(draft.model, found.batches, found.shapes[: len(raw.BATCHES)])
+        edit.tidy(draft.model)
+        child.facts.write_side_files(folder)
+        finishing.stamp(draft.model, _recipe_to_store(draft, folder, child), child.facts)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        save_graph(draft.model, target)
+        return Made(replace(found, shapes=()), target, tuple(changes))
+
+
+def _freed(draft: Draft) -> str | None:
+    before = draft.model
+    try:
+        sentence = rewrites.apply(draft, Step(name="free-batch"))
+    except (Declined, Refused):
+        return None
+    return None if draft.model is before else sentence
+
+
+def _recipe_to_store(draft: Draft, folder: Path, child: Child) -> Recipe:
+    """A graph that makes full-size masks is always run without that step, and its recipe is for what is left."""
+    if not make_runnable(draft.model)[1]:
+        return draft.recipe
+    draft.model.metadata_props.update(child.facts.metadata)
+    cut = recognise(folder / "model.onnx", draft.model, draft.compile, draft.recipe.family).recipes[0]
+    return draft.recipe.but(masks=cut.masks)
+
+
+def _prove_source(child: Child, eager: Eager, folder: Path, tensors: list[Tensors]) -> Raw:
+    written = replace(source_of(str(folder), eager.source.python), inherited=eager.source.inherited)
+    try:
+        other = Child(written)
+    except BadInput as error:
+        raise Refused(error.message) from error
+
+    def exported(inputs: Tensors) -> tuple[Tensors, Sequence[Array]]:
+        return other.call("run", inputs={spec.name: inputs[spec.name] for spec in other.facts.inputs}, picks=[]), ()
+
+    try:
+        return replace(raw.prove(child, eager.recipe, exported, iter(tensors), ranked=True), shapes=())
+    finally:
+        other.close()
+
+
+def _compile(plan: Plan, scratch: Path, model: ir.Model) -> Infer:
+    """Through a file, since a graph of over 2 GB cannot be handed over in memory."""
+    reference = runtime(plan.runtime)
+    return reference.load(reference.compile(model, plan, Path(tempfile.mkdtemp(dir=scratch))), plan).stream()
