@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from truebox.detections import Detections, Result
     from truebox.diagnosis.diagnose import diagnose
     from truebox.diagnosis.result import Diagnosis
+    from truebox.exporting.export import export
     from truebox.gate.verdict import Verdict
     from truebox.trial.verify import verify
 
@@ -32,6 +33,7 @@ __all__ = [
     "Verdict",
     "build",
     "diagnose",
+    "export",
     "load",
     "verify",
 ]
@@ -49,6 +51,7 @@ _HOMES = {
     "Verdict": "gate.verdict",
     "build": "builder.build",
     "diagnose": "diagnosis.diagnose",
+    "export": "exporting.export",
     "load": "detect.detector",
     "verify": "trial.verify",
 }

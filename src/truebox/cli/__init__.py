@@ -18,6 +18,7 @@ from truebox.cli import (
     diagnose,
     doctor,
     evaluate,
+    export,
     inspect,
     kit,
     run,
@@ -29,6 +30,7 @@ from truebox.cli import (
 from truebox.errors import BadInput, Status, TrueboxError
 
 COMMANDS: dict[str, Callable[..., object]] = {
+    "export": export.command,
     "build": build.command,
     "run": run.command,
     "verify": verify.command,

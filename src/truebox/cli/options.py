@@ -16,7 +16,9 @@ from truebox.overrides import Overrides
 
 NONE = Overrides()
 
-_SUBJECT = "A bundle, model.onnx, model.onnx@runtime:precision, an OpenVINO .xml, or saved results."
+_SUBJECT = (
+    "A bundle, model.onnx, model.onnx@runtime:precision, an OpenVINO .xml, what `export` reads, or saved results."
+)
 
 Subject = Annotated[str, typer.Argument(metavar="SUBJECT", help=_SUBJECT)]
 Reference = Annotated[str, typer.Argument(metavar="REFERENCE", help=f"What is trusted. {_SUBJECT}")]

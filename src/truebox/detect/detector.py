@@ -22,7 +22,7 @@ from truebox.pipeline.subject import RUN_CONF, Running, Settings
 from truebox.pipeline.worker import Worker
 from truebox.trial.choice import MOST_IMAGES
 from truebox.trial.reading import Resolved
-from truebox.trial.subjects import resolve
+from truebox.trial.subjects import resolve, warn_of_unused
 
 log = logging.getLogger("truebox")
 
@@ -119,6 +119,7 @@ def resolve_alone(
 ) -> Resolved:
     """Resolves a subject that is to run with no gate, and logs its recipe."""
     resolved = resolve(written, overrides, items, worker)
+    warn_of_unused(overrides, [written])
     if resolved.signature is None and (overrides.family or overrides.recipe):
         raise BadInput(f"{resolved.label} has no recipe to replace.", "--family and --recipe are for a bare model.")
     if isinstance(resolved.subject, Planned) and resolved.precision == "int8" and not resolved.is_quantised:

@@ -17,6 +17,7 @@ from truebox.aipp.file import parse as parse_aipp
 from truebox.aipp.lint import runnable
 from truebox.aipp.simulator import shoot
 from truebox.errors import BadInput
+from truebox.exporting.export import resolve_graph
 from truebox.feeding import feed
 from truebox.formats.kit import MANIFEST, SCRIPT, Image, Manifest, content_hash, file_name, is_kit
 from truebox.gate.verdict import Rules
@@ -69,7 +70,7 @@ def pack(model: str, images: Source | Iterable[Source], folder: Path, overrides:
         raise BadInput("A kit's runtime is chosen on the device.", f"Leave out @{runtime_name}.")
     _require_room(folder, path)
     with Lab(images, Rules()) as lab:
-        resolved = lab.resolve(model, overrides)
+        resolved = resolve_graph(lab, model, overrides)
         if not isinstance(resolved.subject, Planned):
             raise BadInput(f"{model} is not an ONNX model.", "Give the ONNX file that the device will run.")
         with staged(folder) as draft:

@@ -26,7 +26,7 @@ from truebox.runtimes import int8_form
 from truebox.trial import soundness
 from truebox.trial.choice import MOST_IMAGES
 from truebox.trial.reading import Overrides, Resolved
-from truebox.trial.subjects import resolve, surprises
+from truebox.trial.subjects import resolve, surprises, warn_of_unused
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,7 @@ class Lab:
         self, images: Source | Iterable[Source], rules: Rules, limit: int | None = None, copies: bool = False
     ) -> None:
         self.rules, self.started = rules, time.monotonic()
+        self._resolved: list[tuple[str | os.PathLike[str], Overrides]] = []
         self._offered = list(expand(images))  # type: ignore[arg-type]
         if not self._offered:
             raise BadInput("No images were given.", "Give a folder of images like those that the model will see.")
@@ -61,8 +62,10 @@ class Lab:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, raised: object, *_: object) -> None:
         self._resources.close()
+        if self._resolved and not raised:
+            warn_of_unused(self._resolved[0][1], [written for written, _ in self._resolved])
 
     def thin(self, limit: int) -> None:
         """Uses fewer of the images from here on. Earlier observations no longer line up with the sample."""
@@ -73,6 +76,7 @@ class Lab:
         """A float graph that is asked to run in int8 is quantised, on the tuning images."""
         step = max(1, len(self.sample.items) // MOST_IMAGES)
         resolved = resolve(written, overrides, self.sample.items[::step], self.worker, like)
+        self._resolved.append((written, overrides))
         subject = resolved.subject
         if isinstance(subject, Planned) and resolved.precision == "int8" and not resolved.is_quantised:
             plan = subject.plan.then("int8", **int8_form(subject.plan.runtime))
