@@ -17,7 +17,7 @@ from truebox.recipe import BoxSpace, Dense, Grid, Listed, MaskDecoding, Nms, Rec
 PLAIN: dict[str, Feeding] = {"RGB, 0 to 1": {"filter": "cubic"}}
 NORMALISED: dict[str, Feeding] = {"RGB, ImageNet statistics": {"filter": "cubic", **IMAGENET}}
 
-_FILTERS = {0: "nearest", 1: "linear", 2: "cubic", 3: "area"}
+FILTERS = {0: "nearest", 1: "linear", 2: "cubic", 3: "area"}
 _Side = Annotated[int, Field(gt=0, le=MAX_SIDE)]
 _Level = Annotated[float, Field(ge=0, le=255)]
 
@@ -147,7 +147,7 @@ def _misfit(config: _Config, clues: Clues, recipe: Recipe) -> str | None:
             return f"truebox has no equivalent of its step {step.type[:40]!r}"
     if resize is None or resize.size is None:
         return "it gives no size to resize to"
-    if resize.interp not in _FILTERS:
+    if resize.interp not in FILTERS:
         return f"truebox has no equivalent of its filter (interp: {resize.interp})"
     if not clues.resizable and resize.size != clues.size:
         return "it is for {}x{}, and the graph runs at {}x{}".format(*resize.size, *clues.size)
@@ -159,7 +159,7 @@ def _feeding(config: _Config, clues: Clues) -> Feeding:
     assert resize is not None and resize.size is not None
     # `norm_type: none` skips only the mean and deviation: the division by 255 stays.
     divisor = 255 if normalise and normalise.is_scale else 1
-    feeding: dict[str, Any] = {"size": resize.size, "filter": _FILTERS[resize.interp], "divisor": divisor}
+    feeding: dict[str, Any] = {"size": resize.size, "filter": FILTERS[resize.interp], "divisor": divisor}
     if normalise and normalise.norm_type == "mean_std":
         feeding |= {"mean": normalise.mean, "std": normalise.std}
     if not resize.keep_ratio:

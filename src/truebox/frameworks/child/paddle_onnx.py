@@ -1,0 +1,51 @@
+"""Converts a static model with paddle2onnx, in a process of its own: it aborts on what it cannot convert."""
+
+from __future__ import annotations
+
+import importlib.util
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from .base import Missing
+
+OPERATORS = {
+    **dict.fromkeys(("topk", "top_k_v2"), "TopK"),
+    **dict.fromkeys(("grid_sample", "grid_sampler"), "GridSample"),
+    **dict.fromkeys(("multiclass_nms3", "multiclass_nms", "matrix_nms", "nms"), "NonMaxSuppression"),
+}
+"""The operators that tell one family from another, by their new and old names."""
+
+# Its default optimiser installs packages while it runs. Releases before 2.0 have none, and no such argument.
+_SCRIPT = """
+import inspect, sys, paddle2onnx
+program, weights, output = sys.argv[1:]
+options = {"optimize_tool": None} if "optimize_tool" in inspect.signature(paddle2onnx.export).parameters else {}
+paddle2onnx.export(program, weights, output, opset_version=17, external_file=output + ".data", **options)
+"""
+_COMPLAINT = re.compile(r"ERROR|Error|not support|[Uu]nsupported|Oops")
+_NOISE = re.compile(r"\x1b\[[0-9;]*m|\[Paddle2ONNX\]|\[ERROR\]|^\d{4}-\d\d-\d\d [\d:]+")
+
+
+def convert(program: Path, weights: Path, output: Path) -> None:
+    if importlib.util.find_spec("paddle2onnx") is None:
+        raise Missing(
+            f"{sys.executable} has no module called paddle2onnx.",
+            "Install paddle2onnx there, or write a Paddle model with --to paddle.",
+        )
+    done = subprocess.run(
+        [sys.executable, "-c", _SCRIPT, str(program), str(weights), str(output)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        cwd=output.parent,
+        check=False,
+    )
+    if done.returncode or not output.is_file() or not output.stat().st_size:
+        raise RuntimeError(f"paddle2onnx failed: {_complaint(done.stdout.decode(errors='replace'))}")
+
+
+def _complaint(log: str) -> str:
+    lines = [line for line in log.splitlines() if line.strip()]
+    first = next((index for index, line in enumerate(lines) if _COMPLAINT.search(line)), len(lines) - 1)
+    return " ".join(" ".join(_NOISE.sub("", line) for line in lines[first : first + 2]).split()) or "it said nothing"
