@@ -22,6 +22,7 @@ REWRITES: dict[str, str] = {
     "gridsample-as-gathers": "gridsample_as_gathers:gridsample_as_gathers",
     "opset": "opset:opset",
     "host-nms": "host_nms:host_nms",
+    "batch-nms": "batch_nms:batch_nms",
     "fp16": "fp16:fp16",
     "keep-fp32": "keep_fp32:keep_fp32",
     "bf16": "bf16:bf16",
