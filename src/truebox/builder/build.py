@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
+from truebox.builder.ascend import folder
 from truebox.builder.exploring import explore
 from truebox.builder.outcome import Build
 from truebox.builder.search import Search
@@ -50,16 +51,21 @@ def build(
     plan: str | os.PathLike[str] | None = None,
     budget: float | None = None,
     canaries: bool = True,
+    soc: str | None = None,
+    prepare_only: bool = False,
     conf: float = Rules.conf,
     min_agreement: float = Rules.min_agreement,
     **reading: Unpack[Reading],
 ) -> Build:
     """Writes the fastest bundle that sees what `model` sees on `images`. If none does, the result is false.
 
-    `size` is (height, width), and `budget` is in seconds.
+    `size` is (height, width), and `budget` is in seconds. With `prepare_only`, `output` is a folder to compile and
+    check on the Ascend chip `soc`.
     """
     batches, plan_file = tuple(sorted(set(batch))), Path(plan) if plan else None
-    wishes = Wishes(runtime, precision, device, goal, size, batches, keep_io, plan_file, budget, canaries)
+    wishes = Wishes(
+        runtime, precision, device, goal, size, batches, keep_io, plan_file, budget, canaries, soc, prepare_only
+    )
     with Lab(images, Rules(conf, min_agreement), MOST_IMAGES) as lab:
         return build_in(lab, model, Path(output), wishes, Overrides.of(**reading))
 
@@ -68,13 +74,20 @@ def build_in(lab: Lab, written: str | os.PathLike[str], output: Path, wishes: Wi
     path, asked, _ = parse(os.fspath(written))
     if asked:
         raise BadInput(f"A build chooses how {path} runs.", "Narrow its choice with --runtime and --precision.")
-    check_destination(output, [path, *(item.content for item in lab.sample.items if isinstance(item.content, Path))])
-    supports, notes = wishes.runtimes(lab.worker)
+    wishes = replace(wishes, aipp=overrides.aipp, camera=overrides.input)
+    overrides = replace(overrides, aipp=None, input=None)  # the reference has no AIPP
+    inputs = [path, *(item.content for item in lab.sample.items if isinstance(item.content, Path))]
+    inputs += filter(None, [wishes.aipp])
+    (folder.check_room if wishes.prepare_only else check_destination)(output, inputs)
+    supports, notes = ([], []) if wishes.prepare_only else wishes.runtimes(lab.worker)
     plan = _read_plan(wishes.plan, overrides) if wishes.plan else None
     source = lab.resolve(written, replace(overrides, recipe=plan.recipe) if plan else overrides)
     if not isinstance(source.subject, Planned):
         raise BadInput(f"{written} is not an ONNX model.", "Build from the ONNX file that it came from.")
     model = resized(lab, source.subject, wishes.size or _size_of(plan), notes)
+    if wishes.prepare_only:
+        reference, _ = _observe_reference(lab, replace(source, subject=model), wishes)
+        return folder.prepare_only(lab, reference, model, output, wishes, notes)
     with Worker() as spare:
         reference, each = _observe_reference(lab, replace(source, subject=model), wishes)
         search = Search(lab, spare, reference, wishes, each)
@@ -136,6 +149,7 @@ def _size_of(plan: Plan | None) -> tuple[int, int] | None:
 
 def _notes(search: Search, written: bool) -> Iterable[str]:
     sample, wishes = search.lab.sample, search.wishes
+    yield from search.notes
     if len(sample.items) < sample.offered:
         yield f"{len(sample.items)} of the {sample.offered} images were used: copies count once, and time is limited."
     if search.skipped:

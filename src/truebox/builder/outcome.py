@@ -36,7 +36,8 @@ class Candidate:
 class Build:
     """`bundle` and `chosen` are None if no candidate passed. It is true if one did.
 
-    `trial` is the chosen candidate's, or else that of the one that came closest.
+    `trial` is the chosen candidate's, or else that of the one that came closest. `prepared` is the folder that
+    `prepare_only` wrote, which is unverified and no bundle, and `command` is the one that compiles it there.
     """
 
     bundle: Path | None
@@ -44,15 +45,17 @@ class Build:
     candidates: tuple[Candidate, ...]
     notes: tuple[str, ...] = ()
     trial: Trial | None = field(default=None, repr=False)
+    prepared: Path | None = None
+    command: str | None = None
 
     @property
     def status(self) -> Status:
-        if self.chosen:
+        if self:
             return Status.OK
         return Status.INCONCLUSIVE if any(c.verdict == "inconclusive" for c in self.candidates) else Status.FAIL
 
     def __bool__(self) -> bool:
-        return self.chosen is not None
+        return self.chosen is not None or self.prepared is not None
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -61,4 +64,5 @@ class Build:
             "candidates": [candidate.to_json() for candidate in self.candidates],
             "recipe": self.trial and self.trial.verdict.recipe,
             "notes": [*(self.trial.verdict.notes if self.trial else ()), *self.notes],
+            **({"prepared": str(self.prepared), "verified": False, "command": self.command} if self.prepared else {}),
         }

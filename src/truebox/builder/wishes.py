@@ -11,9 +11,13 @@ from truebox.runtimes import RUNTIMES, check_name, support_of
 from truebox.runtimes.base import Support
 from truebox.trial.subjects import as_precision
 
+_ATC_SECONDS = 1800
+
 
 @dataclass(frozen=True)
 class Wishes:
+    """`soc`, `prepare_only`, `aipp` and `camera` are for Ascend, and each implies that runtime."""
+
     runtime: str | None = None
     precision: str | None = None
     device: int = 0
@@ -24,6 +28,10 @@ class Wishes:
     plan: Path | None = None
     budget: float | None = None
     canaries: bool = True
+    soc: str | None = None
+    prepare_only: bool = False
+    aipp: Path | None = None
+    camera: str | None = None
 
     def __post_init__(self) -> None:
         if self.runtime:
@@ -38,9 +46,40 @@ class Wishes:
             raise BadInput("A batch size is less than 1.", "Give sizes such as 1, 2 and 4.")
         if self.plan and (self.runtime or self.precision or self.device or self.size or self.batches or self.keep_io):
             raise BadInput("A plan already settles the runtime, precision, size, batches and inputs.", "Give it alone.")
+        flags = {"--soc": self.soc, "--prepare-only": self.prepare_only, "--aipp": self.aipp, "--input": self.camera}
+        if flag := next((flag for flag, value in flags.items() if value), None):
+            self._for_ascend(flag)
+
+    def _for_ascend(self, flag: str) -> None:
+        from truebox.aipp.camera import Camera
+        from truebox.aipp.file import read
+        from truebox.aipp.lint import runnable
+        from truebox.runtimes.ascend import chips
+
+        if self.plan:
+            raise BadInput(f"A plan already settles what {flag} would.", "Give it alone.")
+        if self.runtime not in (None, "ascend"):
+            raise BadInput(
+                f"{flag} is for Ascend, and not for {self.runtime}.", "Use --runtime ascend, or leave it out."
+            )
+        if self.prepare_only and not self.soc:
+            raise BadInput("--prepare-only needs the chip's name, in --soc.", chips.FIND_IT)
+        if self.prepare_only and self.precision not in (None, "fp16", "fp32"):
+            raise BadInput(f"truebox does not build {self.precision} for Ascend.", "Use fp16 or fp32.")
+        if self.camera:
+            Camera.parse(self.camera)
+        if self.aipp:
+            runnable(read(self.aipp), 0)
+        object.__setattr__(self, "runtime", "ascend")
+        object.__setattr__(self, "soc", self.soc and chips.spelt(self.soc))
 
     def seconds(self, images: int) -> float:
-        """The budget: by default, under three minutes for a hundred images and under five for any number."""
+        """The budget: by default, under three minutes for a hundred images and under five for any number.
+
+        ATC alone takes minutes for each plan.
+        """
+        if self.runtime == "ascend" and not self.prepare_only:
+            return self.budget or _ATC_SECONDS
         return self.budget or min(280, max(170, 70 + images))
 
     def allows(self, precision: str) -> bool:

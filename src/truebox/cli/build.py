@@ -25,9 +25,13 @@ def command(
     keep_io: Annotated[bool, typer.Option("--keep-io", help="Leave the graph's inputs and outputs alone.")] = False,
     plan: Annotated[Path | None, typer.Option(metavar="FILE", help="Rebuild this plan.json, with no search.")] = None,
     budget: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="End by then. By default, 170 to 280.")
+        float | None, typer.Option(metavar="SECONDS", help="End by then. By default, 170 to 280; for Ascend, 1800.")
     ] = None,
     canaries: Annotated[bool, typer.Option(help="Keep a few of the images, to check other machines by.")] = True,
+    soc: Annotated[str | None, typer.Option(metavar="NAME", help="The Ascend chip, such as Ascend310P3.")] = None,
+    prepare_only: Annotated[
+        bool, typer.Option("--prepare-only", help="Without CANN: write a folder to compile and check on the chip.")
+    ] = False,
     conf: options.GateConf = 0.3,
     min_agreement: options.MinAgreement = 0.95,
     overrides: options.Overrides = options.NONE,
@@ -42,7 +46,8 @@ def command(
     from truebox.trial.lab import Lab
 
     wishes = Wishes(
-        runtime, precision, device, goal, options.size(size), options.batches(batch), keep_io, plan, budget, canaries
+        *(runtime, precision, device, goal, options.size(size), options.batches(batch)),
+        *(keep_io, plan, budget, canaries, soc, prepare_only),
     )
     if report:
         require_writable(report, file=True)
@@ -76,13 +81,20 @@ def show(built: Build) -> None:
         ),
     )
     terminal.say()
-    if built.chosen and built.trial:
+    if built.prepared and built.trial:
+        terminal.say(f"Recipe: {built.trial.verdict.recipe}")
+        terminal.show_notes(built.trial.verdict.notes)
+    elif built.chosen and built.trial:
         terminal.show_verdict(built.trial.verdict)
     else:
         for reason, name in {candidate.reason: candidate.name for candidate in reversed(built.candidates)}.items():
             terminal.say(f"{name}: {reason}")
     terminal.show_notes(built.notes)
-    if built.chosen:
+    if built.prepared:
+        terminal.say(f"UNVERIFIED: wrote {built.prepared}, which is not a bundle.", terminal.STYLES["inconclusive"])
+        terminal.say("Its README.md says how to compile it and check it on the device. The command there is:")
+        terminal.say(f"  {built.command}")
+    elif built.chosen:
         terminal.say(f"Wrote {built.bundle}: {built.chosen.name}.", terminal.STYLES["pass"])
     else:
         terminal.say("No candidate passed, so no bundle was written.", terminal.STYLES["fail"])

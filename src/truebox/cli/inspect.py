@@ -1,10 +1,13 @@
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from truebox.cli import options, terminal
+from truebox.errors import Status
+
+_STYLES = {"error": "red", "warning": "yellow", "note": None}
 
 
 @options.with_overrides(*options.MODEL)
@@ -13,19 +16,46 @@ def command(
     images: Annotated[
         str | None, typer.Option(metavar="DIR", help="Images on which to try the recipes that the graph allows.")
     ] = None,
+    atc: Annotated[
+        str | None,
+        typer.Option(metavar="COMMAND", help="Review this ATC command against the model, without running it."),
+    ] = None,
+    soc: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Your Ascend chip, if it is not in this machine.")
+    ] = None,
     overrides: options.Overrides = options.NONE,
     as_json: options.Json = False,
-) -> None:
+) -> int:
     """Show a model's family, recipe, inputs, outputs and hazards."""
-    from truebox.bundle.account import steps
     from truebox.measure.describe import describe
+
+    found = describe(subject, images, overrides, atc, soc)
+    if as_json:
+        terminal.show_json(found)
+    else:
+        for key, value in found.get("header", {}).items():
+            terminal.say(f"{key}: {value}")
+        if "recipe" in found:
+            _show(found)
+        terminal.show_notes(found["notes"])
+        if "atc" in found:
+            _show_review(found["atc"])
+    return Status.FAIL if any(finding["severity"] == "error" for finding in found.get("atc", ())) else Status.OK
+
+
+def _show_review(findings: list[dict[str, str]]) -> None:
+    counts = [sum(finding["severity"] == severity for finding in findings) for severity in ("error", "warning")]
+    terminal.say("\nThe ATC command was not run. Errors: {}. Warnings: {}.".format(*counts), "bold")
+    for finding in findings:
+        where = f" ({finding['flag']})" if finding["flag"] else ""
+        terminal.say(f"{finding['severity'].capitalize()}{where}: {finding['sentence']}", _STYLES[finding["severity"]])
+
+
+def _show(found: dict[str, Any]) -> None:
+    from truebox.bundle.account import steps
     from truebox.recipe import Recipe
     from truebox.tensors import TensorSpec
 
-    found = describe(subject, images, overrides)
-    if as_json:
-        terminal.show_json(found)
-        return
     names = found["recipe"]["class_names"]
     terminal.say(f"Family:  {found['family']}", "bold")
     terminal.say(f"Recipe:  from {found['origin']}")
@@ -48,4 +78,3 @@ def command(
         )
     for hazard in found["hazards"]:
         terminal.say(f"\nHazard ({hazard['kind']}): {hazard['sentence']}", "yellow")
-    terminal.show_notes(found["notes"])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from truebox.pipeline.subject import Settings
 from truebox.plan import Ran
 from truebox.runtimes import machine
 from truebox.trial.lab import Lab
-from truebox.trial.reading import Overrides, Resolved
+from truebox.trial.reading import Overrides, Resolved, is_om
 from truebox.trial.subjects import surprises
 
 _MOST_IMAGES = 64
@@ -29,8 +29,23 @@ _REMEDIES = {
     "decoding": "A build on images of this size decodes large JPEGs at a reduced scale. Or store them smaller.",
     "resizing": "`truebox build` tries a faster filter and decoding at a reduced scale.",
     "normalising": "`truebox build`, without --keep-io, moves this into the graph.",
+    "copies": "`truebox build`, without --keep-io, sends the device bytes and not floats. Then: a smaller --size.",
     "inference": "`truebox build` tries lower precisions and shape gears. Then: a smaller --size, or more cores.",
-    "post-processing": "Raise --conf, so that fewer boxes and masks are decoded.",
+    "post-processing": "Raise --conf, so that fewer boxes and masks are decoded, and go through NMS.",
+}
+_OWN_REMEDIES = {
+    "ascend": {
+        "decoding": "Decode on the chip, with DVPP, and give its NV12 to AIPP. On the host, `truebox build` decodes "
+        "large JPEGs at a reduced scale.",
+        "normalising": "Without AIPP, `truebox build --runtime ascend` adds it. With it, this is the making of a "
+        "camera's frames from your images, which a real camera does for nothing.",
+        "copies": "With AIPP and --input nv12, an image is an eighth of the bytes of its floats. If the outputs are "
+        "the larger part, use a smaller --size or fewer classes.",
+        "inference": "`truebox build --runtime ascend` cuts the head, and removes the slices and 64-bit operators that "
+        "leave the AI Core. Check that soc_version is this chip. Then: --batch 1,4, or a smaller --size.",
+        "post-processing": "Raise --conf, so that fewer boxes go through NMS. `truebox build` cuts the head, so that "
+        "only the cells that pass the threshold are decoded.",
+    }
 }
 
 
@@ -60,7 +75,9 @@ def bench(
 ) -> list[Timing]:
     """Each subject has its own process, and they take turns, so that a busy moment does not fall on one."""
     with Lab(images, Rules(), _MOST_IMAGES) as lab, ExitStack() as stack:
-        sides = [lab.resolve(subject, overrides) for subject in subjects]
+        on_chip = [subject for subject in subjects if is_om(subject)] or subjects
+        no_aipp = replace(overrides, aipp=None, input=None)
+        sides = [lab.resolve(subject, overrides if subject in on_chip else no_aipp) for subject in subjects]
         if saved := next((side for side in sides if side.recipe is None), None):
             raise BadInput(f"{saved.label} holds saved results, which cannot be timed.", "Give a model or a bundle.")
         opened = [stack.enter_context(Isolated(side.subject)) for side in sides]
@@ -81,7 +98,9 @@ def bench(
 
 def _summary(side: Resolved, running: Isolated, rounds: list[tuple[float, list[float], dict[str, float]]]) -> Timing:
     speeds, times, stage_times = zip(*rounds, strict=True)
-    stages = {stage: statistics.median(each[stage] for each in stage_times) for stage in _REMEDIES}
+    stages = {
+        stage: statistics.median(each[stage] for each in stage_times) for stage in _REMEDIES if stage in stage_times[0]
+    }
     bottleneck, ran = max(stages, key=lambda stage: stages[stage]), running.ran
     return Timing(
         side.label,
@@ -92,8 +111,8 @@ def _summary(side: Resolved, running: Isolated, rounds: list[tuple[float, list[f
         latency_ms={f"p{p}": float(np.percentile(np.concatenate(times), p)) for p in (50, 90, 99)},
         stages_ms=stages,
         bottleneck=bottleneck,
-        remedy=_REMEDIES[bottleneck],
-        notes=surprises(side, ran),
+        remedy=(_REMEDIES | _OWN_REMEDIES.get(ran.runtime, {}))[bottleneck],
+        notes=side.notes + surprises(side, ran),
     )
 
 

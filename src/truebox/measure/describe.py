@@ -4,31 +4,59 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
-from truebox.errors import BadInput
+from truebox.errors import BadInput, Unavailable
 from truebox.families.classes import class_count
 from truebox.media.sources import expand
 from truebox.pipeline.isolated import Isolated
 from truebox.pipeline.models import Planned, read_graph
 from truebox.pipeline.pipeline import Pipeline
 from truebox.pipeline.worker import Worker
+from truebox.runtimes import NATIVE_SUFFIXES, runtime
 from truebox.tensors import TensorSpec
 from truebox.trial.canaries import Bundled
 from truebox.trial.choice import MOST_IMAGES
 from truebox.trial.reading import Overrides
-from truebox.trial.subjects import resolve
+from truebox.trial.subjects import parse, resolve
 
 
-def describe(written: str, images: str | None, overrides: Overrides) -> dict[str, Any]:
+def describe(
+    written: str, images: str | None, overrides: Overrides, atc: str | None = None, soc: str | None = None
+) -> dict[str, Any]:
+    """`atc` is a command to review against the model, for the chip `soc` or else this machine's.
+
+    A native file whose runtime is not here is described by its `header` alone.
+    """
+    if soc and atc is None:
+        raise BadInput("--soc is the chip that a command is reviewed for.", "Give the command with --atc.")
+    path = parse(written)[0]
+    owner = NATIVE_SUFFIXES.get(path.suffix.lower()) if path.is_file() else None
+    header = runtime(owner).header(path) if owner else {}
+    not_onnx = BadInput(f"A command is reviewed against an ONNX file, and {written} is none.", "Give its --model.")
+    if atc is not None and owner:
+        raise not_onnx
     items = list(itertools.islice(expand(images), MOST_IMAGES)) if images else []
     with Worker() as worker:
-        side = resolve(written, overrides, items, worker)
+        try:
+            side = resolve(written, overrides, items, worker)
+        except Unavailable as error:
+            if not header:
+                raise
+            return {"subject": written, "header": header, "notes": [f"Only its header is shown. {error.message}"]}
         if side.recipe is None:
             raise BadInput(f"{written} holds saved results, not a model.", "Compare them with `truebox verify`.")
         subject, signature = side.subject, side.signature
         inputs, outputs = (signature.inputs, signature.outputs) if signature else Isolated(subject, worker).call(_ports)
-    described = {
+        findings = None
+        if atc is not None:
+            from truebox.measure.atc_review import review
+
+            if not isinstance(subject, Planned):
+                raise not_onnx
+            findings = [asdict(finding) for finding in worker.call(review, atc, subject, soc, Path.cwd())]
+    described: dict[str, Any] = {
         "subject": written,
         "family": side.recipe.family,
         "origin": side.recipe.origin,
@@ -38,6 +66,8 @@ def describe(written: str, images: str | None, overrides: Overrides) -> dict[str
         "outputs": [asdict(spec) for spec in outputs],
         "hazards": [],
         "notes": list(side.notes),
+        **({"header": header} if header else {}),
+        **({"atc": findings} if findings is not None else {}),
     }
     if isinstance(subject, Planned):
         from truebox.graph.hazards import hazards

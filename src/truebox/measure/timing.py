@@ -37,10 +37,18 @@ def latencies(pipeline: Pipeline, items: Sequence[Item], settings: Settings, sec
 def stages(
     pipeline: Pipeline, items: Sequence[Item], settings: Settings, seconds: float
 ) -> tuple[list[float], dict[str, float]]:
-    """The latencies, and the mean milliseconds that an image spent in each stage."""
+    """The latencies, and the mean milliseconds that an image spent in each stage.
+
+    Copies to and from a device are a stage of their own, where the engine measures them.
+    """
     pipeline.seconds.clear()
+    before = pipeline.engine.copy_seconds
     times = latencies(pipeline, items, settings, seconds)
-    return times, {stage: total * 1000 / len(times) for stage, total in pipeline.seconds.items()}
+    totals = dict(pipeline.seconds)
+    if (copied := pipeline.engine.copy_seconds) is not None:
+        totals["copies"] = copied - (before or 0)
+        totals["inference"] -= totals["copies"]
+    return times, {stage: total * 1000 / len(times) for stage, total in totals.items()}
 
 
 def _passes(items: Sequence[Item], seconds: float) -> Iterator[Item]:

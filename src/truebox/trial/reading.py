@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from truebox.errors import BadInput
 from truebox.families.classes import class_count
 from truebox.media.sources import Item
 from truebox.overrides import Overrides
+from truebox.pipeline.frames import Frames
 from truebox.pipeline.models import Compiled, Planned, compile_reference, read_graph
 from truebox.pipeline.subject import Subject
 from truebox.plan import Plan, Precision
 from truebox.recipe import Columns, Listed, Preprocessing, Recipe
 from truebox.runtimes import NATIVE_SUFFIXES, runtime
-from truebox.tensors import TensorSpec
+from truebox.runtimes.base import Engine
+from truebox.tensors import Infer, Tensors, TensorSpec
 from truebox.trial.choice import choose
+from truebox.trial.with_aipp import with_aipp
 
 if TYPE_CHECKING:
     from truebox.families.recognise import Recognition
@@ -62,13 +69,31 @@ def read_model(
     like: Resolved | None,
 ) -> Resolved:
     """A graph with the signature of `like` gets its recipe: guessing a better one would hide the graph's fault."""
+    plan = Plan(recipe=_NO_RECIPE, runtime=runtime_name, precision=precision)
+    if path.suffix.lower() not in NATIVE_SUFFIXES:
+        return _read(path, plan, None, overrides, items, like)
+    plan, _ = with_aipp(plan, overrides if is_om(path) else Overrides())
+    with closing(runtime(runtime_name).load(path, plan)) as engine:
+        if engine.gears:
+            plan = plan.but(batch_gears=engine.gears)
+        if is_om(path):  # the chip computes, so every core may decode
+            plan = plan.but(threads=1)
+        return _read(path, plan, engine, overrides, items, like)
+
+
+def is_om(written: str | os.PathLike[str]) -> bool:
+    return Path(written).suffix.lower().partition("@")[0] == ".om"
+
+
+def _read(
+    path: Path, plan: Plan, engine: Engine | None, overrides: Overrides, items: Sequence[Item], like: Resolved | None
+) -> Resolved:
+    """AIPP goes in front of an ONNX file once its recipe is chosen, so that a wrong file cannot sway the choice."""
     from truebox.families.recognise import Recognition, make_runnable, recognise
     from truebox.graph.signature import outline, signature_of
 
-    plan = Plan(recipe=_NO_RECIPE, runtime=runtime_name, precision=precision)
-    native = path.suffix.lower() in NATIVE_SUFFIXES
-    if native:
-        engine = runtime(runtime_name).load(path, plan)
+    native = engine is not None
+    if engine:
         model = outline(engine.inputs, engine.outputs)
         model.metadata_props.update(engine.metadata)
     else:
@@ -76,9 +101,11 @@ def read_model(
     signature = signature_of(model)
 
     found: Recognition
+    steps = like.subject.plan.rewrites if like and isinstance(like.subject, Planned) else ()
+    if native and any(step.name.startswith("cut-") for step in steps):
+        like = None  # its recipe reads a graph whose tail was cut off, and a compiled model keeps its tail
     if like and like.recipe and like.signature and (names := same_tensors(like.signature, signature)) is not None:
-        needed = like.subject.plan.rewrites if isinstance(like.subject, Planned) and not native else ()
-        found = Recognition((like.recipe.renamed(names).but(origin="the reference"),), needed)
+        found = Recognition((like.recipe.renamed(names).but(origin="the reference"),), () if native else steps)
     elif isinstance(overrides.recipe, Recipe):
         found = Recognition((overrides.recipe,), make_runnable(model)[1])
     elif overrides.recipe:
@@ -87,20 +114,37 @@ def read_model(
         given = read_document(overrides.recipe, Recipe).but(origin=str(overrides.recipe))
         found = Recognition((given,), make_runnable(model)[1])
     else:
-        found = recognise(path, model, (lambda _: engine.stream()) if native else compile_reference, overrides.family)
+        found = recognise(
+            path, model, (lambda _: _probing(engine, plan)) if engine else compile_reference, overrides.family
+        )
 
     recipe = found.recipes[0]
     plan = plan.but(recipe=recipe, rewrites=found.rewrites)
-    if len(found.recipes) > 1 and native:
+    if len(found.recipes) > 1 and engine:
         recipe = choose(engine, plan, found.recipes, items)
     elif len(found.recipes) > 1:
         with Planned(path, plan.but(runtime="onnxruntime", precision="fp32")).open() as reference:
             recipe = choose(reference.engine, plan, found.recipes, items)
     recipe = with_labels(recipe, overrides.labels)
     notes = tuple(note for note in found.notes if not (overrides.labels and "--labels" in note))
-    plan = plan.but(recipe=recipe)
-    resolved = Resolved(str(path), Planned(path, plan), recipe, signature, notes)
+    plan, assumed = with_aipp(plan.but(recipe=recipe), overrides)
+    resolved = Resolved(str(path), Planned(path, plan), recipe, signature, notes + assumed)
     return replace(resolved, subject=Compiled(path, plan, recipe)) if native else resolved
+
+
+def _probing(engine: Engine, plan: Plan) -> Infer:
+    """Recognition feeds an image from 0 to 1, which a model with AIPP built in must be sent as frames."""
+    infer = engine.stream()
+    image = next((spec.name for spec in engine.inputs if spec.shape[1:2] == (3,) and len(spec.shape) == 4), None)
+    if not engine.takes_frames or image is None:
+        return infer
+    frames = Frames(plan, Preprocessing(tensor=image, size=None), engine)
+
+    def on_frames(inputs: Tensors) -> Tensors:
+        canvases = np.rint(inputs[image].transpose(0, 2, 3, 1) * 255).astype(np.uint8)
+        return infer({**inputs, image: frames(canvases)})
+
+    return on_frames
 
 
 def with_labels(recipe: Recipe, labels: Path | None) -> Recipe:

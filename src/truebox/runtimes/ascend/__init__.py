@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import json
 import logging
 import shutil
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from truebox.errors import Absent, BadInput, Unavailable
+from truebox.errors import Absent, Unavailable
 from truebox.plan import Plan, Ran
 from truebox.runtimes.ascend import atc, chips, driver
-from truebox.runtimes.ascend.om import read_header
+from truebox.runtimes.ascend.om import RECORD, read_header, read_record
 from truebox.runtimes.base import Engine, Runtime, Support
 
 if TYPE_CHECKING:
     import onnx_ir as ir
 
-_RECORD = ".atc.json"
 _DEVICE_NODE = Path("/dev/davinci_manager")
 
 
@@ -51,12 +49,10 @@ class Ascend(Runtime):
         with tempfile.TemporaryDirectory(prefix="truebox-") as name:
             scratch = Path(name)
             arguments = job.write_job(model, plan, soc, scratch)
-            for small in (job.AIPP, job.KEEP):
+            for small in (job.AIPP, job.KEEP, f"model{RECORD}"):
                 if (scratch / small).exists():
                     shutil.copyfile(scratch / small, folder / small)
             shutil.copyfile(_compiled(arguments, scratch), folder / "model.om")
-        record = {"command": " ".join(["atc", *arguments]), "outputs": [value.name for value in model.graph.outputs]}
-        (folder / f"model{_RECORD}").write_text(json.dumps(record, indent=1) + "\n", "utf-8")
         return folder / "model.om"
 
     def load(self, path: Path, plan: Plan) -> Engine:
@@ -64,7 +60,8 @@ class Ascend(Runtime):
 
         header, support = self.header(path), self.support()
         support.require_device(plan.device)
-        command, names = _record(path) or (header.get("atc_cmdline"), [])
+        record = read_record(path)
+        command = header.get("atc_cmdline") or record.command
         soc = str(plan.options.get("soc") or header.get("soc_version") or support.device)
         if not chips.same_chip(soc, support.device):
             problem = f"{path.name} was compiled for {soc}, and this chip is {support.device}."
@@ -72,26 +69,14 @@ class Ascend(Runtime):
                 raise Unavailable(problem, f"Compile it again, for {support.device}.")
             logging.getLogger("truebox").warning("%s It may not use all of its cores.", problem)
         precision, mode = atc.precision_of(command) if command else (None, "the file does not say its precision")
-        ran = Ran("ascend", f"{support.device} {plan.device}", precision, support.version, f"{mode}; {driver.UNTRIED}")
-        return Loaded(path, plan, names, ran)
+        ran = Ran("ascend", f"{support.device} {plan.device}", precision, support.version, f"{mode}; {driver.BRIEFLY}")
+        return Loaded(path, plan, record, ran)
 
     def header(self, path: Path) -> dict[str, str]:
         found = read_header(path)
         if soc := dict(atc.flags_of(found.get("atc_cmdline", "").split())).get("soc_version"):
             found.setdefault("soc_version", soc)
         return found
-
-
-def _record(path: Path) -> tuple[str, list[str]] | None:
-    """The command and the graph's outputs, for a model that truebox compiled."""
-    file = path.with_suffix(_RECORD)
-    if not file.is_file():
-        return None
-    try:
-        record = json.loads(file.read_bytes())
-        return str(record["command"]), [str(name) for name in record["outputs"]]
-    except (ValueError, KeyError, TypeError):
-        raise BadInput(f"{file} is damaged.", "Build again.") from None
 
 
 def _compiled(arguments: list[str], folder: Path) -> Path:

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 UNTRIED = "The Ascend code of truebox has been tested only against stand-ins, and never on a chip."
+BRIEFLY = "a runtime that has never been tried on a chip"
 _GEAR_INPUT = "ascend_mbatch_shape_data"
 _TO_DEVICE, _TO_HOST, _HUGE_PAGES_FIRST, _ALREADY_STARTED = 1, 2, 0, 100002
 _NO_AIPP, _STATIC_AIPP = 0, 1
@@ -48,7 +49,7 @@ class AclError(Exception):
 
 
 class Port(NamedTuple):
-    """An input or output. `size` is in bytes, for the largest gear. Behind AIPP, `dims` are NHWC whatever the format."""
+    """An input or output. `size` is in bytes, for the largest gear. Behind AIPP, `dims` are always NHWC."""
 
     name: str
     dtype: str
@@ -302,7 +303,7 @@ def for_kit(options: Any, kit: dict[str, Any]) -> tuple[Callable[..., Any], Call
 
     def describe() -> dict[str, Any]:
         chip, version, _ = machine()
-        detail = f"batches of {', '.join(map(str, gears))} in turn; ACL does not report its precision; {UNTRIED}"
+        detail = f"batches of {', '.join(map(str, gears))} in turn; ACL does not report its precision; {BRIEFLY}"
         return {"version": version, "device": f"{chip} {device}", "detail": detail}
 
     return infer, describe

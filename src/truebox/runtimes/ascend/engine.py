@@ -13,6 +13,7 @@ from truebox.aipp.file import Op, parse, spelt
 from truebox.errors import BadInput, Refused
 from truebox.plan import Plan, Ran
 from truebox.runtimes.ascend import driver
+from truebox.runtimes.ascend.om import Record
 from truebox.runtimes.base import Engine
 from truebox.tensors import Infer, Tensors, TensorSpec
 
@@ -20,9 +21,9 @@ from truebox.tensors import Infer, Tensors, TensorSpec
 class Loaded(Engine):
     """An input behind AIPP is declared as the graph behind it has it, so that the same recipe describes both."""
 
-    def __init__(self, path: Path, plan: Plan, names: Sequence[str], ran: Ran) -> None:
+    def __init__(self, path: Path, plan: Plan, record: Record, ran: Ran) -> None:
         try:
-            self._model = model = driver.Model(path, plan.device, names)
+            self._model = model = driver.Model(path, plan.device, record.outputs)
         except driver.AclError as error:
             hint = "An .om needs the chip that it was compiled for, and a CANN at least as new as its ATC."
             raise Refused(f"ACL cannot load {path.name}: {error}", hint) from None
@@ -35,7 +36,7 @@ class Loaded(Engine):
             model.close()
             raise
         self.outputs = tuple(self._spec(port.name, port.dtype, port.dims) for port in model.outputs)
-        self.gears, self._ran, self.copy_seconds = model.gears, ran, 0.0
+        self.gears, self.metadata, self._ran, self.copy_seconds = model.gears, record.metadata, ran, 0.0
 
     @property
     def ran(self) -> Ran:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from truebox.graph.files import save_graph
 from truebox.graph.signature import signature_of
 from truebox.placement import place
 from truebox.plan import Plan
+from truebox.runtimes.ascend.om import RECORD
 
 GRAPH, AIPP, KEEP = "model.onnx", "aipp.cfg", "keep_dtype.txt"
 MODES = {
@@ -52,7 +54,11 @@ def write_job(model: ir.Model, plan: Plan, soc: str, folder: Path) -> list[str]:
         nodes = edit.nodes_named(model, map(str, keep))
         (folder / KEEP).write_bytes("".join(f"{node.name}\n" for node in nodes).encode())
         flags["keep_dtype"] = KEEP
-    return [f"--{name}={value}" for name, value in flags.items()]
+    arguments = [f"--{name}={value}" for name, value in flags.items()]
+    outputs = [value.name for value in model.graph.outputs]
+    record = {"command": " ".join(["atc", *arguments]), "outputs": outputs, "metadata": dict(model.metadata_props)}
+    (folder / f"model{RECORD}").write_text(json.dumps(record, indent=1) + "\n", "utf-8")
+    return arguments
 
 
 def _shapes(model: ir.Model, plan: Plan) -> dict[str, tuple[int, ...]]:

@@ -5,11 +5,31 @@ from __future__ import annotations
 import mmap
 from pathlib import Path
 
-from truebox.errors import BadInput
+from pydantic import ValidationError
 
+from truebox.errors import BadInput
+from truebox.recipe import Data
+
+RECORD = ".atc.json"
 _MAGIC, _HEADER_BYTES = b"IMOD", 256
 _ATTRIBUTES = ("soc_version", "atc_version", "atc_cmdline")
 _LONGEST = 8192
+
+
+class Record(Data):
+    """What truebox leaves beside a model that it has ATC compile: things that an .om may not keep."""
+
+    command: str = ""
+    outputs: tuple[str, ...] = ()
+    metadata: dict[str, str] = {}
+
+
+def read_record(model: Path) -> Record:
+    path = model.with_suffix(RECORD)
+    try:
+        return Record.model_validate_json(path.read_bytes()) if path.is_file() else Record()
+    except ValidationError:
+        raise BadInput(f"{path} is damaged.", "Remove it, or build again.") from None
 
 
 def read_header(path: Path) -> dict[str, str]:

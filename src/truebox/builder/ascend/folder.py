@@ -1,0 +1,133 @@
+"""`--prepare-only`: all that the device needs to compile a model and check it. The folder is a kit, and no bundle."""
+
+from __future__ import annotations
+
+import shlex
+import time
+from collections.abc import Sequence
+from importlib import resources
+from pathlib import Path
+
+from truebox.builder.ascend.rehearsing import Rehearsal, Run, for_chip
+from truebox.builder.outcome import Build, Candidate
+from truebox.builder.wishes import Wishes
+from truebox.bundle.manifest import PLAN, RECIPE
+from truebox.errors import BadInput
+from truebox.families.metadata import RECIPE_KEY
+from truebox.formats.kit import is_kit
+from truebox.gate.verdict import Observed
+from truebox.graph.files import save_graph
+from truebox.kit.pack import write_kit
+from truebox.pipeline.models import Planned
+from truebox.runtimes.ascend import chips, job
+from truebox.runtimes.ascend.driver import UNTRIED
+from truebox.staging import require_writable, staged
+from truebox.trial.lab import Lab
+
+_MARK, _SCRIPT, _REFERENCE = "UNVERIFIED", "atc.sh", "reference.onnx"
+_UNVERIFIED = "This model has not been compiled, and has not run on a chip. See README.md.\n"
+
+
+def check_room(output: Path, inputs: Sequence[Path]) -> None:
+    """An earlier folder is replaced only if nothing has been added to it: an .om or its outputs took a device."""
+    if output.exists() and not (output.is_dir() and not any(output.iterdir())):
+        mark = output / _MARK
+        if not (is_kit(output) and mark.is_file()) or any(
+            file.name not in mark.read_text("utf-8", "replace").splitlines() for file in output.iterdir()
+        ):
+            raise BadInput(f"{output} holds something that would be lost, so it was left alone.", "Choose another -o.")
+    if held := next((path for path in inputs if path.resolve().is_relative_to(output.resolve())), None):
+        raise BadInput(f"Writing {output} would destroy {held}, which is inside it.", "Choose another -o.")
+    require_writable(output)
+
+
+def prepare_only(
+    lab: Lab, reference: Observed, model: Planned, output: Path, wishes: Wishes, notes: list[str]
+) -> Build:
+    assert wishes.soc is not None
+    notes += filter(None, [chips.doubt(wishes.soc)])
+    rehearsal = Rehearsal(lab, reference, wishes, notes)
+    proof = rehearsal.prove(model)
+    if proof.trial.verdict.passed:
+        subject, mode = _precision(rehearsal, proof)
+        with staged(output) as folder:
+            command = _fill(lab, folder, model, for_chip(subject, wishes.soc, mode, wishes.device), proof, output.name)
+        notes.append(UNTRIED)
+    rows = tuple(map(_row, rehearsal.runs))
+    if not proof.trial.verdict.passed:
+        return Build(None, None, rows, tuple(notes), proof.trial)
+    return Build(None, None, rows, tuple(notes), proof.trial, prepared=output, command=command)
+
+
+def _precision(rehearsal: Rehearsal, proof: Run) -> tuple[Planned, str]:
+    wishes, lab = rehearsal.wishes, rehearsal.lab
+    if wishes.precision == "fp32":
+        return proof.subject, "force_fp32"
+    budget = wishes.seconds(lab.sample.offered)
+    plain, repaired = rehearsal.in_half(proof.subject, max(lab.started + budget, time.monotonic() + budget / 2))
+    if plain.trial.verdict.verdict != "fail":
+        return proof.subject, "force_fp16"
+    warning = "Rounded to fp16 on the CPU, the graph fails the gate"
+    if repaired:
+        rehearsal.notes.append(f"{warning}. The folder has the repair that passes: {repaired.name.partition(', ')[2]}.")
+        return repaired.subject, "force_fp16"
+    if wishes.precision:
+        rehearsal.notes.append(f"{warning}, so expect it to fail on the chip. Leave out --precision.")
+        return proof.subject, "force_fp16"
+    rehearsal.notes.append(f"{warning}, and no repair was found in time. So the command asks for force_fp32.")
+    return proof.subject, "force_fp32"
+
+
+def _fill(lab: Lab, folder: Path, model: Planned, subject: Planned, proof: Run, name: str) -> str:
+    changes = write_kit(lab, subject, folder).notes
+    arguments = lab.worker.call(_write_job, subject, folder)
+    resized = any(step.name == "resize" for step in model.plan.rewrites)
+    if resized:
+        lab.worker.call(_write_reference, model, folder / _REFERENCE)
+    command = shlex.join(["atc", *arguments])
+    (folder / _SCRIPT).write_bytes(f'#!/bin/sh\ncd "$(dirname "$0")" || exit\nexec {command} "$@"\n'.encode())
+    (folder / _SCRIPT).chmod(0o755)
+    plan, verdict = subject.plan, proof.trial.verdict
+    (folder / PLAN).write_text(plan.model_dump_json(indent=1) + "\n", "utf-8")
+    source = shlex.quote(model.path.name)
+    text = resources.files(__package__).joinpath("instructions.md").read_text("utf-8")
+    readme = text.format(
+        source=source,
+        soc=plan.options["soc"],
+        agreement=verdict.agreement,
+        images=verdict.images,
+        gears=", ".join(map(str, plan.batch_gears)),
+        command=command,
+        folder=shlex.quote(name),
+        reference=shlex.quote(f"{name}/{_REFERENCE}") if resized else source,
+        feeding=f"`{job.AIPP}` says what the image input takes, and AIPP does the normalising. " if plan.aipp else "",
+        changes="\n".join(f"- {change}" for change in changes) or "None.",
+        untried=UNTRIED,
+    )
+    (folder / "README.md").write_text(readme, "utf-8", "replace")
+    names = sorted([_MARK, *(file.name for file in folder.iterdir())])
+    (folder / _MARK).write_text(_UNVERIFIED + "The files that truebox wrote:\n" + "\n".join(names) + "\n", "utf-8")
+    return command
+
+
+def _write_job(subject: Planned, folder: Path) -> list[str]:
+    """The graph holds its own recipe, since one whose head is cut could not be recognised."""
+    draft, _ = subject.draft()
+    draft.model.metadata_props[RECIPE_KEY] = draft.recipe.model_dump_json()
+    (folder / RECIPE).write_text(draft.recipe.model_dump_json(indent=1) + "\n", "utf-8")
+    return job.write_job(draft.model, subject.plan, str(subject.plan.options["soc"]), folder)
+
+
+def _write_reference(model: Planned, path: Path) -> None:
+    draft, _ = model.draft()
+    draft.model.metadata_props[RECIPE_KEY] = draft.recipe.model_dump_json()
+    save_graph(draft.model, path)
+
+
+def _row(run: Run) -> Candidate:
+    verdict, ran = run.trial.verdict, run.trial.verdict.candidate
+    brief = "" if verdict.passed else ", ".join(verdict.broken) or "too few detections"
+    reason = "" if verdict.passed else " ".join(verdict.reasons)
+    return Candidate(
+        run.name, ran.runtime, ran.device, ran.precision, verdict.verdict, verdict.agreement, reason=reason, brief=brief
+    )
