@@ -16,7 +16,7 @@ from truebox.errors import BadInput
 
 _MOST_BYTES = 1 << 20
 _UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-_PROSE = re.compile(r"""#[^\r\n]*(?:\r+[^\r\n]+)*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""")
+_PROSE = re.compile(r"""#[^\n]*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""")
 _BLOCK = re.compile(r"[{<][^{}<>]*[}>]")
 _FIELD = re.compile(r"""(\w+)\s*:\s*(\[[^\]]*\]|"[^"]*"|[^\s,;}>]+)""")
 _EXPECTED = {
@@ -125,6 +125,12 @@ def parse(text: str, name: str = "The AIPP file") -> AippFile:
     """Refuses what ATC's parser refuses, with the line and the cause. `lint` has the rules for the values."""
     from google.protobuf import text_format
 
+    if found := re.search(r"#[^\r\n]*\r[\r\t ]*\S", text):
+        raise BadInput(
+            f"{name}, line {len(text[: found.start() + 1].splitlines())}: a carriage return alone ends this line, so "
+            "to ATC the comment runs on.",
+            "Save it with Unix line ends.",
+        )
     bare = _bare(text)
     _require_plain(bare, name)
     message = schema.message_class()()
@@ -196,6 +202,8 @@ def _explained(error: Any, bare: str, name: str) -> BadInput:
                 f"{key} is {'inside another' if key == 'aipp_op' else 'outside any'} block",
                 "Check the braces.",
             )
+    elif said.endswith('Expected "}".'):
+        cause, hint = "the block is not closed", "End it with }."
     elif twice := re.search(r'multiple "(\w+)"', said):
         cause, hint = f"{twice[1]} is given more than once", "Keep one."
     elif before and (key := before[1]) in schema.TYPES:
@@ -203,6 +211,4 @@ def _explained(error: Any, bare: str, name: str) -> BadInput:
         value = re.split(r"[\s}]", line[(error.GetColumn() or 1) - 1 :].strip())[0]
         cause = f"{key} must be {choices.get(key) or _EXPECTED[schema.TYPES[key]]}, not {value[:40] or 'empty'}"
         hint = _HINTS.get(key.rstrip("_0123"), "Correct the value.")
-    elif 'Expected "}"' in said:
-        cause, hint = "the block is not closed", "End it with }."
     return BadInput(f"{name}, line {number}: {cause}.", hint)

@@ -78,16 +78,19 @@ def _size(op: Op, needs: Needs) -> Iterator[Finding]:
     step = 2 if op["input_format"] == schema.YUV else 1
     top, bottom, left, right = sides = simulator.margins(op)
     inner = needs.size[0] - top - bottom, needs.size[1] - left - right
-    fields: Fields = {}
-    if (
-        not all(0 <= side <= 32 for side in sides)
-        or min(inner) < 2
-        or (not op["crop"] and any(n % step for n in inner))
-    ):
-        fields["padding"], inner = False, needs.size
     starts = [max(0, start - start % step) for start in op.of(schema.START)]
     sources = [source + source % step for source in op.of(schema.SOURCE)]
-    if op["crop"] and all(a + n <= source <= 4096 for a, n, source in zip(starts, inner, sources, strict=True)):
+
+    def keeps_its_crop() -> bool:
+        """One that takes the whole of a frame of the wrong size does not: the frame has to change."""
+        fits = all(a + n <= source <= 4096 for a, n, source in zip(starts, inner, sources, strict=True))
+        return bool(op["crop"] and fits and not op.of(schema.CROP) == op.of(schema.SOURCE) != inner)
+
+    fields: Fields = {}
+    odd = any(side % step for side in inner) and not keeps_its_crop()
+    if odd or min(inner) < 2 or not all(0 <= side <= 32 for side in sides):
+        fields["padding"], inner = False, needs.size
+    if keeps_its_crop():
         crops = [n if given or op["padding"] else 0 for n, given in zip(inner, op.of(schema.CROP), strict=True)]
         fields |= zip((*schema.SOURCE, *schema.START, *schema.CROP), (*sources, *starts, *crops), strict=True)
     elif op["crop"] or op["padding"] or simulator.source_size(op, needs.size) != needs.size:

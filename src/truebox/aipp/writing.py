@@ -115,8 +115,8 @@ def _normalisation(pre: Preprocessing) -> tuple[str, Fields]:
     if takes_raw_pixels(pre):
         return "The graph takes pixels from 0 to 255, so AIPP must not normalise them.", normalisation(pre)
     why = (
-        f"The graph takes {formula(pre)}. AIPP computes (pixel - mean_chn - min_chn) * var_reci_chn, so the host must not "
-        "normalise too."
+        f"The graph takes {formula(pre)}. AIPP computes (pixel - mean_chn - min_chn) * var_reci_chn, so the host "
+        "must not normalise too."
     )
     return why, normalisation(pre)
 

@@ -45,7 +45,14 @@ class Compiled:
         return self.recipe.class_names
 
     def open(self) -> Pipeline:
-        return Pipeline(runtime(self.plan.runtime).load(self.path, self.plan), self.recipe, self.plan)
+        engine = runtime(self.plan.runtime).load(self.path, self.plan)
+        try:
+            pipeline = Pipeline(engine, self.recipe, self.plan)
+        except BaseException:
+            engine.close()
+            raise
+        pipeline.resources.callback(engine.close)
+        return pipeline
 
 
 @dataclass(frozen=True)
