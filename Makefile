@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-vendors test-gpu lint
+.PHONY: demo test test-vendors test-gpu test-ascend lint
 
 demo: $(VENV)/installed
 	$(BIN)/truebox demo -o truebox-demo
@@ -26,6 +26,10 @@ $(VENV)/vendors/installed: $(VENV)/installed
 test-gpu: $(VENV)/gpu/installed
 	TRUEBOX_TEST_GPU=1 $(VENV)/gpu/bin/pytest tests/hardware/test_nvidia.py
 	$(VENV)/gpu/bin/python -m benchmarks.gpu.run
+
+# On a machine with an Ascend chip, with CANN's set_env.sh sourced; it fails on any other.
+test-ascend: $(VENV)/installed
+	TRUEBOX_TEST_ASCEND=1 $(BIN)/pytest tests/hardware/test_ascend.py
 
 $(VENV)/gpu/installed: pyproject.toml constraints.txt
 	@nvidia-smi -L || { echo "make test-gpu needs an NVIDIA GPU and its driver."; exit 4; }

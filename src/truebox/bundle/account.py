@@ -40,8 +40,9 @@ _BOX_CODINGS = {
 }
 
 
-def steps(recipe: Recipe) -> Iterator[str]:
-    yield from _feeding(recipe.preprocessing)
+def steps(recipe: Recipe, frames: str | None = None) -> Iterator[str]:
+    """`frames` says what is sent to a model that has AIPP in front of it."""
+    yield from _feeding(recipe.preprocessing, frames)
     decoding = recipe.decoding
     if isinstance(decoding, Grid):
         yield from _grid(decoding)
@@ -80,8 +81,9 @@ def shortcuts(plan: Plan) -> Iterator[str]:
         yield "Pillow's filter is computed by the fast_image_resize library, to within a grey level or two."
 
 
-def _feeding(pre: Preprocessing) -> Iterator[str]:
-    yield f"Decode the image, turn it upright by its EXIF orientation, and order its channels {pre.channels.upper()}."
+def _feeding(pre: Preprocessing, frames: str | None) -> Iterator[str]:
+    order = "" if frames else f", and order its channels {pre.channels.upper()}"
+    yield f"Decode the image{' and' if frames else ','} turn it upright by its EXIF orientation{order}."
     height, width = pre.size or (0, 0)
     how, fit = (
         f"with {_FILTERS[pre.filter]}",
@@ -101,7 +103,10 @@ def _feeding(pre: Preprocessing) -> Iterator[str]:
     values = "Keep its values from 0 to 255" if pre.divisor == 1 else f"Divide it by {pre.divisor:g}"
     if any(pre.mean) or pre.std != (1, 1, 1):
         values += f", subtract {pre.mean}, divide by {pre.std}"
-    yield f"{values}, and feed it to `{pre.tensor}` as {pre.layout.upper()}."
+    if frames:
+        yield f"Feed it to `{pre.tensor}` as bytes, in {frames}. AIPP converts and normalises it, so your code must not."
+    else:
+        yield f"{values}, and feed it to `{pre.tensor}` as {pre.layout.upper()}."
     for name, kind in pre.side_inputs.items():
         quantity, order = kind.split("-")
         if kind == "pixel-mask":

@@ -78,6 +78,14 @@ def _printable(name: str) -> str:
 
 def _readme(compiled: Compiled, source: Path, verdict: dict[str, Any], machine: Machine, canaries: int) -> str:
     ran, plan = verdict["candidate"], compiled.plan
+    frames = f"the frames that `aipp.cfg` describes ({plan.camera or 'see its input_format'})" if plan.aipp else None
+    arithmetic = plan.options.get("float", "fp32" if plan.precision == "int8" else plan.precision)
+    loading = (
+        f"Ask the runtime for {arithmetic} arithmetic by name. "
+        "OpenVINO, unless given `INFERENCE_PRECISION_HINT`, picks its own."
+    )
+    if plan.runtime == "ascend":
+        loading = f"It is for {machine.device}. Where there are several batch sizes, select one before each run."
     lines = [
         f"# {_printable(source.name)}, built by truebox {__version__}",
         "",
@@ -87,14 +95,13 @@ def _readme(compiled: Compiled, source: Path, verdict: dict[str, Any], machine: 
         "",
         "## Loading",
         "",
-        f"- Ask the runtime for {plan.options.get('float', 'fp32' if plan.precision == 'int8' else plan.precision)} "
-        "arithmetic by name. OpenVINO, unless given `INFERENCE_PRECISION_HINT`, picks its own.",
+        f"- {loading}",
         f"- Give each stream {f'{plan.threads} thread(s)' if plan.threads else 'all the cores'}.",
         f"- Proven batch sizes: {', '.join(map(str, plan.batch_gears))}.",
         "",
         "## From an image to detections",
         "",
-        *(f"{number}. {step}" for number, step in enumerate(steps(compiled.recipe), 1)),
+        *(f"{number}. {step}" for number, step in enumerate(steps(compiled.recipe, frames), 1)),
         "",
         f"`{RECIPE}` has the same as data, with the class names. To check your own pipeline, save its detections and "
         "run `truebox verify BUNDLE RESULTS --images DIR`.",
