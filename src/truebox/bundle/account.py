@@ -104,7 +104,7 @@ def _feeding(pre: Preprocessing, frames: str | None) -> Iterator[str]:
     if any(pre.mean) or pre.std != (1, 1, 1):
         values += f", subtract {pre.mean}, divide by {pre.std}"
     if frames:
-        yield f"Feed it to `{pre.tensor}` as bytes, in {frames}. AIPP converts and normalises it, so your code must not."
+        yield f"Feed it to `{pre.tensor}` as bytes, in {frames}. AIPP normalises it, so your code must not."
     else:
         yield f"{values}, and feed it to `{pre.tensor}` as {pre.layout.upper()}."
     for name, kind in pre.side_inputs.items():
