@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from truebox.builder import shortcuts
 from truebox.builder.exploring import add_shortcuts, repairs_in_time, too_few
 from truebox.builder.mixed import try_int8
-from truebox.builder.preparing import Prepared, prepare
+from truebox.builder.preparing import Prepared, Target, prepare
 from truebox.builder.search import Attempt, Search
-from truebox.builder.wishes import Wishes
-from truebox.errors import Declined, Refused
-from truebox.graph import rewrites
 from truebox.pipeline.models import Planned
 from truebox.plan import Precision, Step
 from truebox.runtimes.base import Support
+
+GPU = Target(at_the_ends=("cut-head", "uint8-input"), last=(Step(name="fuse-norms"), Step(name="clamp-constants")))
+"""Pixels are not paired, since TensorRT cannot reshape uint8. The last two make fp16 safer, and cost nothing."""
 
 _FLOATS: tuple[Precision, ...] = ("fp16", "fp32")
 _BATCH = 8
@@ -27,14 +26,14 @@ def explore(search: Search, model: Planned, supports: list[Support]) -> None:
     """TensorRT goes first: once anything has passed, a build that reaches the deadline is cut off."""
     wishes, worker = search.wishes, search.lab.worker
     names = sorted((support.runtime for support in supports), key=lambda name: name != "tensorrt")
-    prepared = worker.call(prepare_for_gpu, model, wishes, True)
+    prepared = worker.call(prepare, model, wishes, True, GPU)
     floats = [precision for precision in _FLOATS if wishes.allows(precision) and not prepared.is_quantised]
     for name in names:
         _first_to_pass(search, prepared, name, floats, "")
         if too_few(search):
             return
     if search.best is None and floats:  # a rewrite may have harmed it
-        plain = worker.call(prepare_for_gpu, model, wishes, False)
+        plain = worker.call(prepare, model, wishes, False, GPU)
         for name in names:
             _first_to_pass(search, plain, name, floats[-1:], ", graph as it is")
         prepared = plain if search.best else prepared
@@ -46,18 +45,6 @@ def explore(search: Search, model: Planned, supports: list[Support]) -> None:
         with_float = best.subject.plan.precision
         if with_float != "int8":
             try_int8(search, best.name.replace(with_float, "int8", 1), best.subject)
-
-
-def prepare_for_gpu(model: Planned, wishes: Wishes, tuned: bool) -> Prepared:
-    """Pairing pixels is for a CPU, and reshapes uint8, which TensorRT refuses. What is safer in fp16 costs nothing."""
-    prepared = prepare(model, wishes, tuned)
-    subject = prepared.subject.but(rewrites=tuple(s for s in prepared.subject.plan.rewrites if s.name != "pair-pixels"))
-    draft, _ = subject.draft()
-    for name in ("fuse-norms", "clamp-constants") if tuned else ():
-        with suppress(Declined, Refused):
-            rewrites.apply(draft, Step(name=name))
-            subject = replace(subject, plan=subject.plan.then(name))
-    return replace(prepared, subject=subject)
 
 
 def _on(prepared: Prepared, runtime: str, precision: Precision) -> Planned:

@@ -8,7 +8,7 @@ import typer
 from truebox.cli import options, terminal
 
 if TYPE_CHECKING:
-    from truebox.diagnosis.result import Diagnosis
+    from truebox.diagnosis.result import Diagnosis, Ladder
 
 _MOST_NODES = 5
 
@@ -20,9 +20,13 @@ def command(
     images: options.Images,
     fix: Annotated[bool, typer.Option("--fix", help="Repair the candidate, and write it to -o if it passes.")] = False,
     output: Annotated[
-        Path | None, typer.Option("-o", "--output", metavar="PATH", help="Where the repaired model or bundle goes.")
+        Path | None,
+        typer.Option("-o", "--output", metavar="PATH", help="Where the repaired model, engine or bundle goes."),
     ] = None,
     batch: options.Batches = None,
+    trtexec: Annotated[
+        str | None, typer.Option(metavar="COMMAND", help="The trtexec command that built the engine. It is not run.")
+    ] = None,
     conf: options.GateConf = 0.3,
     min_agreement: options.MinAgreement = 0.95,
     overrides: options.Overrides = options.NONE,
@@ -42,7 +46,7 @@ def command(
     if report:
         require_writable(report)
     with Lab(images, Rules(conf, min_agreement)) as lab:
-        diagnosis = diagnose_pair(lab, *resolve_pair(lab, reference, candidate, overrides), batches, output)
+        diagnosis = diagnose_pair(lab, *resolve_pair(lab, reference, candidate, overrides), batches, output, trtexec)
         if report:
             from truebox.report.page import write_report
 
@@ -72,6 +76,32 @@ def show(diagnosis: Diagnosis) -> None:
         terminal.say("No cause is confirmed." + (" Ruled out:" if diagnosis.ruled_out else ""), "bold")
         for sentence in diagnosis.ruled_out:
             terminal.say(f"  - {sentence}")
+    if diagnosis.ladder:
+        _show_ladder(diagnosis.ladder)
     if diagnosis.fix_note:
         terminal.say()
         terminal.say(f"Wrote {diagnosis.fixed}. " * bool(diagnosis.fixed) + diagnosis.fix_note, "bold")
+
+
+def _show_ladder(ladder: Ladder) -> None:
+    terminal.say()
+    terminal.show_table(
+        ("engine", "verdict", "agreement", "ms an image"),
+        (
+            (
+                r.repair + " (chosen)" * r.chosen,
+                r.verdict,
+                terminal.number(r.agreement),
+                terminal.number(r.milliseconds),
+            )
+            for r in ladder.rungs
+        ),
+    )
+    if ladder.trtexec:
+        terminal.say(f"To build it yourself: {ladder.trtexec}")
+    if ladder.subgraph:
+        terminal.say(f"A subgraph of {len(ladder.subgraph)} node(s), from {ladder.subgraph[0]}, shows the fault.")
+    if ladder.folder:
+        terminal.say(f"{ladder.folder} has the graphs, and a README to send to NVIDIA with them.")
+    elif ladder.subgraph:
+        terminal.say("--fix -o good.engine writes the graphs too.")

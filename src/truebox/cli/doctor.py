@@ -4,7 +4,7 @@ from truebox.cli import options, terminal
 
 
 def command(as_json: options.Json = False) -> None:
-    """Show this machine's runtimes, devices, precisions and cores."""
+    """Show this machine's runtimes, devices, precisions and cores, and why a GPU is not used."""
     from truebox.measure.doctor import examine
 
     found = examine()
@@ -14,15 +14,25 @@ def command(as_json: options.Json = False) -> None:
     quota = f"; the cgroup's quota is {found['cgroup_quota']:g}" if found["cgroup_quota"] else ""
     terminal.say(f"truebox {found['truebox']}, Python {found['python']}, {found['system']}")
     terminal.say(f"Processor: {found['processor']}")
-    terminal.say(f"Cores: {found['cores']} usable of {found['cores_installed']}{quota}\n")
+    terminal.say(f"Cores: {found['cores']} usable of {found['cores_installed']}{quota}")
+    if (nvidia := found["nvidia"])["cards"]:
+        driver = f"the driver runs CUDA up to {nvidia['cuda']}" if nvidia["cuda"] else "no driver"
+        terminal.say(f"GPU: {', '.join(nvidia['cards'])}; {driver}")
+    terminal.say()
     terminal.show_table(
         ("runtime", "version", "device", "precisions"),
         (
             (r["runtime"], r["version"], r["device"], " ".join(r["precisions"]))
             if r["available"]
-            else (r["runtime"], "-", "-", r["problem"])
+            else (r["runtime"], "-", "-", "unavailable")
             for r in found["runtimes"]
         ),
     )
+    for r in found["runtimes"]:
+        if not r["available"]:
+            terminal.say(f"\n{r['runtime']}: {r['problem']}", None if r["absent"] else "yellow")
+            terminal.say(f"  {r['cure']}")
+        elif r["untried"]:
+            terminal.say(f"\n{r['untried']}")
     for problem in found["problems"]:
         terminal.say(problem, "yellow")

@@ -11,25 +11,32 @@ from typing import Unpack
 import numpy as np
 
 from truebox.diagnosis.account import causes_of, ruled_out
+from truebox.diagnosis.engines.climbing import Climb, climb_from
+from truebox.diagnosis.engines.findings import conclude
+from truebox.diagnosis.engines.rebuilding import rebuilds
 from truebox.diagnosis.experiments import Experiments, Party, is_quiet
-from truebox.diagnosis.fixing import check_output, write_repair
+from truebox.diagnosis.fixing import ENGINE_SUFFIXES, check_output, write_repair
 from truebox.diagnosis.pairing import require_one_model, require_same_images, wrong_slots
 from truebox.diagnosis.result import Diagnosis
 from truebox.diagnosis.search import Search
+from truebox.errors import BadInput
 from truebox.gate.verdict import Rules
 from truebox.graph import edit, flow
 from truebox.media.sources import Source
 from truebox.overrides import Comparing, Overrides, Written
-from truebox.pipeline.models import Planned, read_graph
-from truebox.repair.bench import Setup, flattened
+from truebox.pipeline.models import Compiled, Planned, read_graph
+from truebox.pipeline.subject import Subject
+from truebox.repair.bench import Bench, Setup, flattened
 from truebox.repair.distance import shares
 from truebox.repair.layers import LEARNED
+from truebox.runtimes.tensorrt.trtexec import Command, parse
 from truebox.trial.canaries import Bundled
 from truebox.trial.lab import Lab, Trial
 from truebox.trial.reading import Resolved
 from truebox.trial.verify import resolve_pair, try_pair
 
 _FEW, _MORE = 8, 24
+_NO_MODEL = "Saved results cannot be repaired. Make the change in the code that wrote them."
 
 
 def diagnose(
@@ -40,25 +47,38 @@ def diagnose(
     fix: bool = False,
     output: Written | None = None,
     batch: Sequence[int] = (),
+    trtexec: str | None = None,
     conf: float = Rules.conf,
     min_agreement: float = Rules.min_agreement,
     **reading: Unpack[Comparing],
 ) -> Diagnosis:
     """Why does `candidate` not see what `reference` sees? The arguments are those of `verify`.
 
-    With `fix`, the repaired candidate is written to `output`, if there is one that passes.
+    With `fix`, the repaired candidate is written to `output`, if there is one that passes. `trtexec` is the
+    command that built a candidate that is a TensorRT engine.
     """
     overrides = Overrides.of(**reading)
     destination = None if output is None else Path(output)
     check_output(fix, destination, os.fspath(reference), os.fspath(candidate))
     with Lab(images, Rules(conf, min_agreement)) as lab:
-        return diagnose_pair(lab, *resolve_pair(lab, reference, candidate, overrides), batch, destination)
+        return diagnose_pair(lab, *resolve_pair(lab, reference, candidate, overrides), batch, destination, trtexec)
 
 
 def diagnose_pair(
-    lab: Lab, reference: Resolved, candidate: Resolved, batches: Sequence[int] = (), output: Path | None = None
+    lab: Lab,
+    reference: Resolved,
+    candidate: Resolved,
+    batches: Sequence[int] = (),
+    output: Path | None = None,
+    trtexec: str | None = None,
 ) -> Diagnosis:
     """With an `output`, it also repairs."""
+    command = None if trtexec is None else parse(trtexec)
+    if command and not (_is_engine(candidate.subject) and isinstance(reference.subject, Planned)):
+        raise BadInput(
+            "--trtexec says how an engine was built from an ONNX file.",
+            "Give that file as the reference, and the engine as the candidate.",
+        )
     trial = try_pair(lab, reference, candidate, batches)
     verdict = trial.verdict
     if verdict.passed or (verdict.verdict == "inconclusive" and (verdict.agreement or 0) >= lab.rules.min_agreement):
@@ -67,11 +87,45 @@ def diagnose_pair(
         return Diagnosis(trial, fix_note="These images show no fault to repair." if output else None)
     require_one_model(reference, candidate)
     sides = _party(lab, reference), _party(lab, candidate)
-    no_model = "Saved results cannot be repaired. Make the change in the code that wrote them."
     if not sides[1].runs and (slots := wrong_slots(trial, lab.rules)):
-        return Diagnosis(trial, (slots,), fix_note=no_model if output else None)
+        return Diagnosis(trial, (slots,), fix_note=_NO_MODEL if output else None)
 
-    experiments = Experiments(_setup(lab, reference, trial, batches, sides[1].runs), *sides, trial)
+    setup = _setup(lab, reference, trial, batches, sides[1].runs)
+    experiments = Experiments(setup, *sides, trial)
+    climb = _climb(setup, reference, sides[1].subject, output, command)
+    if climb is None:
+        return _search(experiments, reference, candidate, output)
+    rebuilt = conclude(setup, trial, climb, candidate, output, command)
+    if climb.reproduced:
+        return rebuilt
+    around = _search(experiments, reference, candidate, None)  # it may be of another graph than the reference
+    causes = sorted((*rebuilt.causes, *around.causes), key=lambda cause: not cause.confirmed)
+    return replace(
+        rebuilt, causes=tuple(causes[: sum(c.confirmed for c in causes) or None]), ruled_out=around.ruled_out
+    )
+
+
+def _is_engine(subject: Subject) -> bool:
+    return isinstance(subject, Compiled) and subject.plan.runtime == "tensorrt"
+
+
+def _climb(
+    setup: Setup, reference: Resolved, candidate: Subject, output: Path | None, command: Command | None
+) -> Climb | None:
+    """None unless the candidate is an engine that can be built again, or a sound graph that TensorRT gets wrong."""
+    same_tensors = output is None or output.suffix.lower() in ENGINE_SUFFIXES
+    if isinstance(candidate, Planned) and candidate.plan.runtime == "tensorrt":
+        return (
+            climb_from(setup, candidate, [candidate], same_tensors) if Bench(setup, candidate).graph_is_sound else None
+        )
+    if not (isinstance(candidate, Compiled) and _is_engine(candidate) and isinstance(reference.subject, Planned)):
+        return None
+    starts = list(rebuilds(setup.lab, reference.subject, candidate, command))
+    return climb_from(setup, candidate, starts, same_tensors) if starts else None
+
+
+def _search(experiments: Experiments, reference: Resolved, candidate: Resolved, output: Path | None) -> Diagnosis:
+    lab, trial, sides = experiments.setup.lab, experiments.trial, (experiments.reference, experiments.candidate)
     search = Search(experiments, any(map(_scales_its_input, sides[:1] if sides[0].runs else sides[1:])))
     search.run(wants_repair=output is not None)
     if not (search.passing or all(side.runs for side in sides)) and search.closest.reading.loss > 0.7:
@@ -81,7 +135,7 @@ def diagnose_pair(
     diagnosis = Diagnosis(trial, causes, ruled_out(search, causes), layers.errors if layers else ())
     if output is None:
         return diagnosis
-    note = "No repair was found that passes the gate." if sides[1].runs else no_model
+    note = "No repair was found that passes the gate." if sides[1].runs else _NO_MODEL
     if causes and causes[0].kind == "wrong-weights":
         note = "Wrong weights cannot be repaired. Export the model again."
     for lead in search.passing:

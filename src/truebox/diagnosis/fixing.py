@@ -18,13 +18,16 @@ from truebox.gate.verdict import Verdict
 from truebox.graph.files import save_graph
 from truebox.pipeline.models import Compiled, Planned
 from truebox.pipeline.subject import Subject
-from truebox.repair.bench import scratch_file
+from truebox.repair.bench import Setup, scratch_file
 from truebox.repair.change import changed_recipe
-from truebox.runtimes import runtime
+from truebox.runtimes import NATIVE_SUFFIXES, runtime
 from truebox.staging import require_writable, staged
 from truebox.trial.canaries import Bundled
 from truebox.trial.reading import Overrides, Resolved
 from truebox.trial.subjects import parse
+
+ENGINE_SUFFIXES = tuple(suffix for suffix, owner in NATIVE_SUFFIXES.items() if owner == "tensorrt")
+PAPERS_TITLE = "# An engine repaired by truebox"
 
 
 def check_output(fix: bool, output: Path | None, *subjects: str) -> None:
@@ -39,6 +42,23 @@ def check_output(fix: bool, output: Path | None, *subjects: str) -> None:
     if output.is_dir():
         check_destination(output, inputs)
     require_writable(output)
+    path, runtime_name, _ = parse(subjects[-1])
+    on_tensorrt, suffix = runtime_name == "tensorrt" or path.suffix.lower() in ENGINE_SUFFIXES, output.suffix.lower()
+    if suffix in ENGINE_SUFFIXES and not on_tensorrt:
+        raise BadInput(f"{path} does not run on TensorRT, so its repair is not an engine.", "Choose another -o.")
+    if suffix == ".onnx" and path.suffix.lower() in ENGINE_SUFFIXES:
+        raise BadInput("The repair of an engine is an engine.", "Give -o good.engine.")
+    if on_tensorrt and (papers := papers_of(output)).exists():
+        notes = papers / "README.md"
+        if not (notes.is_file() and notes.read_bytes().startswith(PAPERS_TITLE.encode())):
+            raise BadInput(f"{papers} is in the way of the repair's own folder.", "Choose another -o.")
+        if held := next((path for path in inputs if path.resolve().is_relative_to(papers.resolve())), None):
+            raise BadInput(f"Writing {papers} would destroy {held}, which is inside it.", "Choose another -o.")
+
+
+def papers_of(engine: Path) -> Path:
+    """The folder that goes with a repaired engine."""
+    return engine.with_name(f"{engine.name}.repair")
 
 
 def write_repair(
@@ -48,9 +68,9 @@ def write_repair(
     note = "The candidate is compiled, and this repair needs its graph. Diagnose the ONNX file that it was made from."
     try:
         for repaired in _forms(experiments, lead, reference, candidate, output):
-            verdict = _on_unseen_images(experiments, repaired)
+            verdict = on_unseen_images(experiments.setup, repaired)
             if verdict:
-                what = _write(repaired, candidate, verdict, output)
+                what = write(repaired, candidate, verdict, output)
                 return (
                     True,
                     f"The repaired {what} passes, with agreement {verdict.agreement:.3f} on {verdict.images} "
@@ -69,7 +89,8 @@ def _forms(
     lab, subject = experiments.setup.lab, experiments.subject(lead.changes)
     if isinstance(subject, Planned):
         plan = subject.plan
-        if isinstance(candidate.subject, Planned) and not any(c.plan for c in lead.changes) and not output.is_dir():
+        as_graph = not (output.is_dir() or output.suffix.lower() in ENGINE_SUFFIXES)
+        if isinstance(candidate.subject, Planned) and not any(c.plan for c in lead.changes) and as_graph:
             path = scratch_file(lab).with_name(f"{output.stem}.onnx")
             lab.worker.call(_save, subject, path)
             precision = "" if plan.precision == "int8" else f":{plan.precision}"
@@ -78,6 +99,8 @@ def _forms(
             yield written
             if not any(change.recipe for change in lead.changes):
                 return
+        if output.suffix.lower() in ENGINE_SUFFIXES and any(change.recipe for change in lead.changes):
+            raise BadInput("It changes the recipe, which a plain engine cannot hold.", "Give -o fixed.truebox.")
         if not lab.worker.call(_deploys, plan.runtime):
             raise BadInput("It is a setting of the simulation.", "Keep the same nodes in fp32 on the device.")
         yield lab.worker.call(subject.compile, scratch_file(lab).parent)
@@ -102,9 +125,8 @@ def _save(subject: Planned, path: Path) -> None:
     save_graph(draft.model, path)
 
 
-def _on_unseen_images(experiments: Experiments, repaired: Subject) -> Verdict:
+def on_unseen_images(setup: Setup, repaired: Subject) -> Verdict:
     """It must pass on all the images too, as it will have to for `verify`."""
-    setup = experiments.setup
     trial = setup.lab.trial(setup.reference, repaired, setup.batches, "Proving the repair")
     unseen = [row for row, index in enumerate(trial.indices) if index not in setup.used]
     if not trial.verdict:
@@ -114,7 +136,11 @@ def _on_unseen_images(experiments: Experiments, repaired: Subject) -> Verdict:
     return judge(trial.reference.pick(unseen), trial.candidate.pick(unseen), setup.lab.rules)
 
 
-def _write(repaired: Planned | Compiled, candidate: Resolved, verdict: Verdict, output: Path) -> str:
+def write(repaired: Planned | Compiled, candidate: Resolved, verdict: Verdict, output: Path) -> str:
+    if isinstance(repaired, Compiled) and output.suffix.lower() in ENGINE_SUFFIXES:
+        with staged(output) as draft:
+            shutil.copyfile(repaired.path, draft)
+        return "engine"
     if isinstance(repaired, Compiled):
         source = candidate.subject.path if isinstance(candidate.subject, Planned) else repaired.path
         write_bundle(output, repaired, source, verdict.to_json(), Machine.here(repaired.plan.runtime))

@@ -28,12 +28,42 @@ class Cause:
 
 
 @dataclass(frozen=True)
+class Rung:
+    """One engine that was built. Those that pass, and the one that they repair, are timed for each image."""
+
+    repair: str
+    verdict: str
+    agreement: float | None
+    milliseconds: float | None
+    chosen: bool
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """What was tried on a TensorRT engine. `slowdown` is the chosen engine's time over the failing one's.
+
+    `trtexec` builds the chosen engine. `subgraph` has the fewest nodes found to show the fault, and `folder` holds
+    that subgraph and the repaired graph, if they were written.
+    """
+
+    rungs: tuple[Rung, ...]
+    slowdown: float | None
+    trtexec: str | None
+    subgraph: tuple[str, ...]
+    folder: Path | None
+
+    def to_json(self) -> dict[str, Any]:
+        lists = {"rungs": list(map(asdict, self.rungs)), "subgraph": list(self.subgraph)}
+        return {**vars(self), **lists, "folder": self.folder and str(self.folder)}
+
+
+@dataclass(frozen=True)
 class Diagnosis:
     """The verdict on the candidate as it was given, whose fields can be read here too, and its causes, likeliest first.
 
     `ruled_out` has a sentence for each kind that was tried in vain. `layer_errors` has the name and relative error of
     each node that was looked at, in graph order. `fixed` is where the repaired model was written, and `fix_note` says
-    what it earned, or why there is none.
+    what it earned, or why there is none. `ladder` is there for a TensorRT engine that was rebuilt.
     """
 
     trial: Trial = field(repr=False)
@@ -42,6 +72,7 @@ class Diagnosis:
     layer_errors: tuple[tuple[str, float], ...] = field(default=(), repr=False)
     fixed: Path | None = None
     fix_note: str | None = None
+    ladder: Ladder | None = None
 
     def __getattr__(self, name: str) -> Any:
         if name not in _OF_THE_VERDICT:
@@ -61,4 +92,5 @@ class Diagnosis:
             "layer_errors": [{"node": node, "error": error} for node, error in self.layer_errors],
             "fixed": self.fixed and str(self.fixed),
             "fix_note": self.fix_note,
+            "ladder": self.ladder and self.ladder.to_json(),
         }

@@ -9,9 +9,10 @@ from importlib import metadata
 from typing import Any
 
 from truebox import __version__
-from truebox.errors import TrueboxError
+from truebox.errors import Absent, TrueboxError
 from truebox.pipeline.worker import Worker
 from truebox.runtimes import RUNTIMES, machine, support_of
+from truebox.runtimes.nvidia import facts
 
 _RIVALS = {"onnxruntime": "onnxruntime", "cv2": "opencv-python-headless"}
 """Modules that several distributions install over each other, with the one that truebox asks for."""
@@ -24,7 +25,12 @@ def examine() -> dict[str, Any]:
             try:
                 runtimes.append({**asdict(worker.call(support_of, name)), "available": True, "problem": None})
             except TrueboxError as error:
-                runtimes.append({"runtime": name, "available": False, "problem": error.message})
+                why = {"problem": error.message, "cure": error.hint, "absent": isinstance(error, Absent)}
+                runtimes.append({"runtime": name, "available": False, **why})
+        try:
+            gpu = worker.call(facts.gather)
+        except TrueboxError:  # a broken driver, which the runtimes' own rows report
+            gpu = facts.Facts()
     return {
         "truebox": __version__,
         "python": platform.python_version(),
@@ -34,6 +40,11 @@ def examine() -> dict[str, Any]:
         "cores_installed": os.cpu_count(),
         "cgroup_quota": machine.cgroup_quota(),
         "runtimes": runtimes,
+        "nvidia": {
+            "cards": list(gpu.cards),
+            "cuda": gpu.cuda and "{}.{}".format(*gpu.cuda),
+            "packages": dict(gpu.packages),
+        },
         "problems": clashes(metadata.packages_distributions()),
     }
 

@@ -29,7 +29,11 @@ from truebox.trial.lab import Lab
 T = TypeVar("T")
 Symptom = Literal["none", "refused", "not-finite", "crash", "batch-refused", "batch-differs"]
 
+ON_THE_CPU = {"runtime": "onnxruntime", "device": 0, "precision": "fp32", "options": {"optimise": False}}
+"""The fields of a plan that leave nothing but the graph to be wrong."""
+
 _BATCH_NOISE = 0.1
+_PROGRESS = 0.9
 
 
 @dataclass(frozen=True)
@@ -108,6 +112,7 @@ class Bench:
 
     def __init__(self, setup: Setup, subject: Planned, trusted: Planned | None = None) -> None:
         self.setup, self.subject, self.trusted = setup, subject, trusted
+        self._readings: dict[str, Reading] = {}
 
     @cached_property
     def reading(self) -> Reading:
@@ -139,7 +144,19 @@ class Bench:
         return time.monotonic() >= self.setup.deadline
 
     def read(self, change: Change, indices: Sequence[int] | None = None) -> Reading:
-        return self.setup.read(changed_plan(self.subject, [change]), indices)
+        subject = changed_plan(self.subject, [change])
+        if (key := repr((subject.path, subject.plan, indices))) not in self._readings:
+            self._readings[key] = self.setup.read(subject, indices)
+        return self._readings[key]
+
+    def cured_by(self, change: Change) -> bool:
+        """A plan that failed narrowly may pass on these images as it is, so a repair must also do better on them."""
+        before, after = (self.read(each, self.setup.more) for each in (Change("", "", ""), change))
+        return after.agreement >= self.setup.lab.rules.min_agreement and after.loss < _PROGRESS * before.loss
+
+    @property
+    def graph_is_sound(self) -> bool:
+        return self.read(Change("", "", "", plan=ON_THE_CPU)).loss <= self.reading.loss / 2
 
     def fewest(self, parts: Sequence[T], change_for: Callable[[list[T]], Change], trials: int = 36) -> list[T] | None:
         """Few of the parts whose change still keeps half the room that changing them all has over the gate's line.

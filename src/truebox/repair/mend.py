@@ -14,8 +14,6 @@ from truebox.repair.rungs import climb
 from truebox.trial.lab import Lab, Trial
 
 _FEW, _MORE = 8, 32
-_PROGRESS = 0.9
-"""A plan that failed narrowly may pass on the tuning images as it is, so a repair must also do better there."""
 
 
 def mend(
@@ -33,13 +31,11 @@ def mend(
     batches = tuple(gear for gear in failed.plan.batch_gears if gear > 1 and unsound)
     setup = Setup(lab, reference, tuning[:_FEW], tuning[:_MORE], batches, probes=unsound, deadline=deadline)
     bench = Bench(setup, flattened(lab, failed))
-    unmended = setup.read(bench.subject, setup.more)
     for change in climb(bench):
         if bench.out_of_time:
             return
         if {"runtime", "precision"} & set(change.plan):
             continue  # `build` has those plans already
-        reading = bench.read(change, setup.more)
-        if reading.agreement >= lab.rules.min_agreement and reading.loss < _PROGRESS * unmended.loss:
+        if bench.cured_by(change):
             repaired = replace(changed_plan(failed, [change]), calibration=tuple(lab.sample.pick(lab.sample.tuning)))
             yield change.repair[0].lower() + change.repair[1:].rstrip("."), repaired

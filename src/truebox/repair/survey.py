@@ -143,5 +143,6 @@ def _run(model: ir.Model, plan: Plan, exposed: Sequence[str], feeds: Sequence[Te
         infer = engine.stream()
         for inputs in feeds:
             arrays = infer(inputs)
-            # By position: a runtime may call a tensor by the name of another that it merged with it.
-            yield {name: arrays[spec.name] for name, spec in zip(names, engine.outputs, strict=True)}
+            # By position if need be: a runtime may call a tensor by the name of another that it merged with it.
+            placed = {name: arrays[spec.name] for name, spec in zip(names, engine.outputs, strict=True)}
+            yield arrays if set(arrays) == set(names) else placed

@@ -70,7 +70,7 @@ class OnnxRuntimeCuda(Runtime):
 
 @functools.cache
 def _probe() -> str:
-    """What went wrong in running a small graph on the GPU, if anything. The list of providers describes only the wheel."""
+    """What goes wrong in running a small graph on the GPU. The list of providers describes only the wheel."""
     if _PROVIDER not in ort.get_available_providers():
         return f"This ONNX Runtime has no {_PROVIDER}."
     import onnx.parser
@@ -101,7 +101,7 @@ class _Session(Session):
         on_cpu = Counter(node.op_type for part in parts if part.ep_name != _PROVIDER for node in part.get_nodes())
         if heavy := [kind for kind in on_cpu if any(word in kind for word in _HEAVY)]:
             raise Unavailable(
-                f"ONNX Runtime would run {_counted(on_cpu, heavy)} on the CPU: CUDA has no kernel for them as they are.",
+                f"ONNX Runtime would run {_counted(on_cpu, heavy)} on the CPU: CUDA has no kernel for their form.",
                 "`truebox build` rewrites quantised layers. Or give the float model, at an opset from 13 to 19.",
             )
         costly = sorted(_COSTLY.intersection(on_cpu))

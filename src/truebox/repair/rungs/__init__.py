@@ -16,6 +16,7 @@ RUNGS = (
     "batches:free_batch",
     "nms_tail:host_nms",
     "quantisation:fewest_in_float",
+    "nvidia:without_tf32",
     "half_precision:safe_rewrites",
     "half_precision:fewest_in_fp32",
     "detours:bypasses",
@@ -23,9 +24,34 @@ RUNGS = (
     "runtime:other_settings",
 )
 
+LADDERS = {
+    "tensorrt": (
+        "nvidia:older_opset",
+        "nvidia:without_tf32",
+        "nvidia:strong_types",
+        "nvidia:fused_norms",
+        "nvidia:gathers",
+        "nvidia:batches",
+        "nms_tail:host_nms",
+        "nvidia:fp32_islands",
+        "nvidia:lower_levels",
+        "nvidia:together",
+    )
+}
+"""For a sound graph on a runtime that takes minutes to compile it: rungs that never expose the layers."""
+
 
 def climb(bench: Bench) -> Iterator[Change]:
-    for rung in RUNGS:
+    own = bench.subject.plan.runtime in LADDERS and bench.graph_is_sound
+    return climb_ladder(bench) if own else _each(RUNGS, bench)
+
+
+def climb_ladder(bench: Bench) -> Iterator[Change]:
+    return _each(LADDERS[bench.subject.plan.runtime], bench)
+
+
+def _each(rungs: tuple[str, ...], bench: Bench) -> Iterator[Change]:
+    for rung in rungs:
         if bench.out_of_time:
             return
         yield from pkgutil.resolve_name(f"{__name__}.{rung}")(bench)

@@ -32,15 +32,19 @@ _SAFE = {
 def safe_rewrites(bench: Bench) -> Iterator[Change]:
     if bench.subject.plan.precision != "fp16" and not _is_typed(bench.model):
         return
-    for hazard in hazards(bench.model):
+    for change in rewrites_for(bench.model):
+        guilty = bench.layers.guilty if bench.layers else ()
+        yield replace(change, nodes=tuple(sorted(change.nodes, key=lambda name: name not in guilty)))
+
+
+def rewrites_for(model: ir.Model) -> Iterator[Change]:
+    for hazard in hazards(model):
         if hazard.kind in _SAFE:
             rewrite, finding, repair = _SAFE[hazard.kind]
-            guilty = bench.layers.guilty if bench.layers else ()
-            nodes = sorted(hazard.nodes, key=lambda name: name not in guilty)
-            yield Change(_KIND, finding, repair, steps=step(rewrite), nodes=tuple(nodes))
+            yield Change(_KIND, finding, repair, steps=step(rewrite), nodes=hazard.nodes)
 
 
-def fewest_in_fp32(bench: Bench) -> Iterator[Change]:
+def fewest_in_fp32(bench: Bench, trials: int = 36) -> Iterator[Change]:
     plan, model = bench.subject.plan, bench.model
     halved = plan.precision in ("fp16", "bf16")
     if bench.reading.symptom not in ("none", "not-finite") or not (halved or _rounds(model)):
@@ -59,7 +63,7 @@ def fewest_in_fp32(bench: Bench) -> Iterator[Change]:
         if large:
             finding = f"In fp32, the output of {large[0]!r} reaches {peak:.3g}, and fp16 ends at {FP16_MAX:.0f}."
             yield replace(_keeping(bench, large), finding=finding)
-    if fewest := bench.fewest([node.name or "" for node in nodes], lambda names: _keeping(bench, names)):
+    if fewest := bench.fewest([node.name or "" for node in nodes], lambda names: _keeping(bench, names), trials):
         yield _keeping(bench, fewest)
 
 
@@ -111,7 +115,7 @@ def _rounds(model: ir.Model) -> bool:
 
 def _overflowing(subject: Planned, items: Sequence[Item]) -> tuple[list[str], float]:
     """The nodes that make or read a tensor too large for fp16, from the first that overflows, and its size."""
-    wide = subject.but(runtime="onnxruntime", precision="fp32", options={})
+    wide = subject.but(runtime="onnxruntime", device=0, precision="fp32", options={})
     model = wide.draft()[0].model
     if _is_typed(model):
         wide = replace(wide, plan=wide.plan.then("to-float"))

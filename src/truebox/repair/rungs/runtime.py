@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from truebox.graph import edit
-from truebox.repair.bench import Bench
+from truebox.repair.bench import ON_THE_CPU, Bench
 from truebox.repair.change import Change, step
 
 
@@ -19,9 +19,10 @@ def other_settings(bench: Bench) -> Iterator[Change]:
     def change(finding: str, repair: str) -> Change:
         return Change(kind, finding, repair, nodes=nodes)
 
-    plain = {"runtime": "onnxruntime", "precision": "fp32", "options": {"optimise": False}}
-    control = replace(change(f"The graph is sound, and {plan.runtime} gets it wrong.", "Use ONNX Runtime."), plan=plain)
-    if bench.read(control).loss > bench.reading.loss / 2:
+    control = replace(
+        change(f"The graph is sound, and {plan.runtime} gets it wrong.", "Use ONNX Runtime."), plan=ON_THE_CPU
+    )
+    if not bench.graph_is_sound:
         return
     if not in_fp32:
         wider = (

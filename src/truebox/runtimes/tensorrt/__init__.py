@@ -40,15 +40,15 @@ class TensorRt(Runtime):
             driver.start(trt.Runtime, driver.logger(trt))
         except (ImportError, OSError, RuntimeError, driver.Failed) as error:
             raise trouble.explain("tensorrt", str(error)) from None
-        gpus, precisions = ", ".join(dict.fromkeys(names)), ("fp32", "fp16", "int8")
+        gpus = ", ".join(dict.fromkeys(names))
         return Support(
             "tensorrt",
             trt.__version__,
             gpus,
-            precisions,
+            ("fp32", "fp16", "int8"),
             accelerator=True,
             devices=count,
-            untried=untried("tensorrt"),  # type: ignore[arg-type]
+            untried=untried("tensorrt"),
         )
 
     def compile(self, model: ir.Model, plan: Plan, folder: Path) -> Path:

@@ -13,13 +13,14 @@ from truebox.plan import Plan
 from truebox.runtimes.tensorrt.options import DEFAULT_LEVEL, Options, Profile
 
 _SHAPES = ("minShapes", "optShapes", "maxShapes")
-_READ = {*_SHAPES, "shapes", "fp16", "best", "stronglyTyped", "noTF32", "builderOptimizationLevel", "memPoolSize"}
+_READ = {"fp16", "int8", "best", "stronglyTyped", "noTF32", "builderOptimizationLevel", "memPoolSize"}
 _HARMLESS = {
     *("onnx", "saveEngine", "skipInference", "buildOnly", "verbose", "device", "timingCacheFile", "explicitBatch"),
     *("useCudaGraph", "noCudaGraph", "noDataTransfers", "includeDataTransfers", "useSpinWait", "separateProfileRun"),
     *("warmUp", "duration", "iterations", "avgRuns", "percentile", "infStreams", "threads", "loadInputs"),
     *("profilingVerbosity", "dumpProfile", "dumpLayerInfo", "dumpOutput", "exportProfile", "exportLayerInfo"),
-    *("exportTimes", "exportOutput", "inputIOFormats", "outputIOFormats"),  # types are taken from the engine
+    *("exportTimes", "exportOutput"),
+    *(*_SHAPES, "shapes", "inputIOFormats", "outputIOFormats"),  # the engine itself says what these were
 }
 _MEBIBYTES = {"": 1.0, "B": 2**-20, "K": 2**-10, "M": 1.0, "G": 2.0**10}
 _HINT = 'Quote the whole command that built the engine: --trtexec "trtexec --onnx=model.onnx --fp16".'
@@ -51,21 +52,9 @@ def parse(command: str) -> Command:
         options["level"] = int(level)
     if pool := re.search(r"workspace:(\d+(?:\.\d+)?)([BKMG]?)", flags.get("memPoolSize", "")):
         options["workspace"] = max(1, round(float(pool[1]) * _MEBIBYTES[pool[2]]))
-    least, usual, most = (_shapes(flags.get(flag, "")) for flag in _SHAPES)
-    if usual := usual or _shapes(flags.get("shapes", "")):
-        options["shapes"] = {name: [least.get(name, s), s, most.get(name, s)] for name, s in usual.items()}
-    ignored = tuple(f"--{flag}" for flag in flags if flag not in _READ | _HARMLESS | {"int8"})
+    ignored = tuple(f"--{flag}" for flag in flags if flag not in _READ | _HARMLESS)
     half, int8 = (flag in flags or "best" in flags for flag in ("fp16", "int8"))
     return Command(half, int8, "stronglyTyped" in flags, options, ignored)
-
-
-def _shapes(text: str) -> dict[str, list[int]]:
-    shapes = {}
-    for part in filter(None, text.split(",")):
-        if not (found := re.fullmatch(r"'?(.+?)'?:(\d+(?:x\d+)*)", part)):
-            raise BadInput(f"The trtexec command has the shape {part!r}.", "Shapes look like images:1x3x640x640.")
-        shapes[found[1]] = [int(length) for length in found[2].split("x")]
-    return shapes
 
 
 def line(graph: Path, plan: Plan, profile: Profile, *more: str) -> str:
