@@ -23,6 +23,9 @@ def command(
     output: Annotated[Path, typer.Option("-o", "--output", metavar="MODEL.onnx", help="Where to write it.")],
     to: Annotated[str, typer.Option(metavar="onnx|paddle", help="ONNX, or a Paddle inference folder.")] = "onnx",
     size: Annotated[str | None, typer.Option(metavar="HxW", help="The input size, if not the model's own.")] = None,
+    batch: Annotated[
+        str | None, typer.Option(metavar="1,2,3", help="Batch sizes to prove. 1 alone fixes the file's batch.")
+    ] = None,
     overrides: options.Overrides = options.NONE,
     conf: options.GateConf = 0.3,
     min_agreement: options.MinAgreement = 0.95,
@@ -37,11 +40,11 @@ def command(
     from truebox.staging import require_writable
     from truebox.trial.lab import Lab
 
-    model = checked(source, output, to, options.size(size), overrides)
+    model, batches = checked(source, output, to, options.size(size), overrides), options.batches(batch)
     if report:
         require_writable(report, file=True)
     with Lab(images, Rules(conf, min_agreement), MOST_IMAGES) as lab:
-        proving = Proving(lab, model, overrides)
+        proving = Proving(lab, model, overrides, batches)
         try:
             export = deliver(proving, output, to)
         except NotExported as error:

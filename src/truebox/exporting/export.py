@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
@@ -32,18 +32,20 @@ def export(
     *,
     to: str = "onnx",
     size: tuple[int, int] | None = None,
+    batch: Sequence[int] = (),
     conf: float = Rules.conf,
     min_agreement: float = Rules.min_agreement,
     **reading: Unpack[Reading],
 ) -> Export:
     """Writes `source` as ONNX, or with `to="paddle"` as an inference folder, if it then does what the eager model does.
 
-    Raises `TrueboxError`, and writes nothing, if it does not. `size` is (height, width).
+    Raises `TrueboxError`, and writes nothing, if it does not. `size` is (height, width). `batch` lists the batch sizes
+    to prove, in place of 1, 2 and 3; with 1 alone, the file takes no other.
     """
     overrides = Overrides.of(**reading)
     model = checked(source, Path(output), to, size, overrides)
     with Lab(images, Rules(conf, min_agreement), MOST_IMAGES) as lab:
-        return deliver(Proving(lab, model, overrides), Path(output), to)
+        return deliver(Proving(lab, model, overrides, batch), Path(output), to)
 
 
 def checked(written: Written, output: Path, to: str, size: tuple[int, int] | None, overrides: Overrides) -> ModelSource:

@@ -15,6 +15,7 @@ from truebox.families.metadata import RECIPE_KEY
 from truebox.frameworks.process import Facts
 from truebox.graph import edit, rewrites
 from truebox.graph.draft import Draft
+from truebox.graph.rewrites import batch_nms
 from truebox.graph.signature import spec_of
 from truebox.plan import Step
 from truebox.recipe import Recipe
@@ -58,8 +59,12 @@ def adopt(draft: Draft, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSp
 
 def polish(draft: Draft) -> list[str]:
     """Returns a sentence for each change that matters to the reader."""
-    rewrites.apply(draft, Step(name="simplify"))  # first, so that constants are worked out in their own precision
-    changes = ["Made its float64 tensors fp32."] if _narrow(draft.model) else []
+    changes = []
+    with suppress(Declined):
+        changes.append(batch_nms.mend(draft.model))
+    rewrites.apply(draft, Step(name="simplify"))  # before narrowing, so that constants keep their own precision
+    if _narrow(draft.model):
+        changes.append("Made its float64 tensors fp32.")
     edit.infer_shapes(draft.model)
     with suppress(Declined):
         changes.append(rewrites.apply(draft, Step(name="fuse-norms")))
@@ -81,6 +86,12 @@ def polish(draft: Draft) -> list[str]:
     return changes
 
 
+def fix_batch(model: ir.Model) -> None:
+    for value in model.graph.inputs:
+        if value.shape and value.shape[0] == ir.SymbolicDim("batch"):
+            value.shape = ir.Shape([1, *value.shape[1:]])
+
+
 def declare_outputs(model: ir.Model, batches: Sequence[int], shapes: Sequence[Sequence[tuple[int, ...]]]) -> None:
     """From the shapes seen at each batch size. Where the images decide a length, ONNX's own inference stands."""
     counted = any(edit.is_op(node, *_COUNTED) for node in model.graph)
@@ -91,7 +102,7 @@ def declare_outputs(model: ir.Model, batches: Sequence[int], shapes: Sequence[Se
             if len(set(lengths)) == 1 and (not counted or columns or inferred[index : index + 1] == lengths[:1]):
                 axes.append(lengths[0])
             else:
-                axes.append("batch" if len(batches) > 1 and list(lengths) == list(batches) else f"{value.name}_{index}")
+                axes.append("batch" if list(lengths) == list(batches) else f"{value.name}_{index}")
         value.shape = ir.Shape(axes)
 
 

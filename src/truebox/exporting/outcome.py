@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -49,7 +50,7 @@ class Export:
 
     def to_json(self) -> dict[str, Any]:
         gate = {} if self.verdict is None else self.verdict.to_json()
-        raw = self.raw and {"batches": self.raw.batches, "images": self.raw.images, "difference": self.raw.worst}
+        raw = self.raw and {"batches": self.raw.batches, "images": sum(self.raw.sizes), "difference": self.raw.worst}
         return {
             "output": self.output and str(self.output),
             "proof": self.proof,
@@ -76,6 +77,8 @@ class NotExported(TrueboxError):
                 lines.append(f"     at {attempt.where}")
         if export.verdict is not None:
             hint = "The raw outputs match and the detections do not, so check the recipe: `truebox inspect` shows it."
+        elif any(re.match(r"At batch (?!1\b)", attempt.problem or "") for attempt in export.attempts):
+            hint = "Single images match. If those are enough, --batch 1 writes a file that takes no others."
         elif any(attempt.where for attempt in export.attempts):
             hint = "Write that line with plain tensor operations. --debug shows the tracebacks."
         else:

@@ -8,6 +8,7 @@ import math
 import shutil
 import statistics
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +18,6 @@ from truebox import progress
 from truebox.errors import BadInput, Crashed, Declined, Refused, TrueboxError, Unavailable
 from truebox.exporting import rungs
 from truebox.exporting.outcome import Export, NotExported, Tried
-from truebox.exporting.raw import batches_of
 from truebox.frameworks.process import Failed, dismiss
 from truebox.frameworks.sources import KINDS, ModelSource
 from truebox.gate.rules import ENOUGH_DETECTIONS
@@ -32,6 +32,7 @@ from truebox.trial.subjects import resolve_source
 
 log = logging.getLogger("truebox")
 
+BATCHES = (1, 2, 3)
 _USUAL_IMAGES = 40
 _MORE_RAW_IMAGES = 18  # where the gate cannot judge
 _FLOOD = 3  # confident detections in a blank image
@@ -40,13 +41,15 @@ _FLOOD = 3  # confident detections in a blank image
 class Proving:
     """Loads the eager model and runs it on the images. `trial` is the gate's last, and `lab` holds its images."""
 
-    def __init__(self, lab: Lab, source: ModelSource, overrides: Overrides) -> None:
+    def __init__(self, lab: Lab, source: ModelSource, overrides: Overrides, batches: Sequence[int] = ()) -> None:
         step = max(1, len(lab.sample.items) // MOST_IMAGES)
         eager = resolve_source(source, overrides, lab.sample.items[::step], lab.worker)
         assert isinstance(eager.subject, Eager)
         # A given recipe is what the file will carry, so it too is judged against the model's own processor.
         self.subject = replace(eager.subject, lingers=True, by_recipe=False)
-        self.eager, self._whole, self._overrides = replace(eager, subject=self.subject), lab, overrides
+        self.eager, self._whole = replace(eager, subject=self.subject), lab
+        self._has_batch = self.subject.recipe.preprocessing.layout != "chw"
+        self._batches = sorted({1, *(batches or BATCHES)}) if self._has_batch else [1]
         self.trial: Trial | None = None
 
     def first_proven(self, to: str, name: str) -> Export:
@@ -114,17 +117,17 @@ class Proving:
         lab, singles = self.lab, _MORE_RAW_IMAGES if self._blind else 0
         items = lab.sample.items[:: max(1, len(lab.sample.items) // _USUAL_IMAGES)]
         with progress.task(f"Exporting: {tried[-1].name}"):
-            made = lab.worker.call(rungs.climb, self.subject, to, rung, target, items, singles)
+            made = lab.worker.call(rungs.climb, self.subject, to, rung, target, items, self._batches, singles)
         if made.path is None:
             raise Refused(str(made.raw.fault))
         notes = [*self.eager.notes, *made.raw.notes]
-        if self.subject.recipe.preprocessing.layout == "chw":
+        if not self._has_batch:
             notes.append("The model takes a list of images, so its graph takes one and has no batch axis.")
         export = Export(made.path, tried, made.raw, None, self.eager.recipe_sentence, made.changes)
         if self._flooded or not self._blind:
             reading = Overrides() if to == "onnx" else Overrides(python=self.subject.source.python)
             candidate = lab.resolve(made.path, reading, like=None if to == "onnx" else self.eager)
-            self.trial = lab.trial(self.reference, candidate, batches_of(self.subject.recipe), "Running the export")
+            self.trial = lab.trial(self.reference, candidate, self._batches, "Running the export")
             verdict = self.trial.verdict
             if verdict.verdict == "fail" and not self._blind:
                 raise Refused(f"Its raw outputs match, but it fails the gate. {' '.join(verdict.reasons[:2])}")

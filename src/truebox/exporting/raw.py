@@ -22,8 +22,7 @@ from truebox.placement import place
 from truebox.recipe import Recipe
 from truebox.tensors import Array, Tensors, TensorSpec
 
-BATCHES = (1, 2, 3)
-_SIZES = {1: (480, 360), 2: (330, 420), 3: (400, 380)}  # of each batch's images, so that a free size is exercised
+_SIZES = ((480, 360), (330, 420), (400, 380))  # of each batch's images in turn, so that a free size is exercised
 
 Exported = Callable[[Tensors], tuple[Tensors, Sequence[Array]]]
 """Gives the outputs, and the indices that each TopK picked."""
@@ -31,34 +30,38 @@ Exported = Callable[[Tensors], tuple[Tensors, Sequence[Array]]]
 
 @dataclass(frozen=True)
 class Raw:
-    """`fault` is None for a match. `worst` is the largest difference, as a share of the values' scale."""
+    """`fault` is None for a match. `worst` is the largest difference, as a share of the values' scale.
+
+    `sizes` has the batch size of each run, and `shapes` the shapes of its outputs.
+    """
 
     fault: str | None
-    batches: tuple[int, ...] = ()
-    images: int = 0
+    sizes: tuple[int, ...] = ()
     worst: float = 0.0
     notes: tuple[str, ...] = ()
     shapes: tuple[tuple[tuple[int, ...], ...], ...] = field(default=(), repr=False)
 
+    @property
+    def batches(self) -> list[int]:
+        return sorted(set(self.sizes))
 
-def batches_of(recipe: Recipe) -> tuple[int, ...]:
-    return (1,) if recipe.preprocessing.layout == "chw" else BATCHES
 
-
-def samples(recipe: Recipe, inputs: Sequence[TensorSpec], items: Sequence[Item], singles: int = 0) -> Iterator[Tensors]:
+def samples(
+    recipe: Recipe, inputs: Sequence[TensorSpec], items: Sequence[Item], batches: Sequence[int], singles: int
+) -> Iterator[Tensors]:
     """Each batch size, and then more single images. The darkest and the brightest are among the first."""
     pictures = []
     for item in items:
         with suppress(BadInput):  # the gate reports images that cannot be read
-            pictures.append(resize(read_picture(item.content).pixels, *_SIZES[1], "area"))
+            pictures.append(resize(read_picture(item.content).pixels, *_SIZES[0], "area"))
     if not pictures:
         raise BadInput("None of the images can be read.", "Give a folder of images like those that the model will see.")
     pictures.sort(key=np.mean)
     pictures = [pictures[-1], *pictures[:-1][:1], *np.random.default_rng(0).permutation(pictures[1:-1])]
     pre, dtypes, taken = recipe.preprocessing, {spec.name: spec.dtype for spec in inputs}, 0
-    sizes = list(batches_of(recipe)) if pre.layout != "chw" else [1] * len(BATCHES)
+    sizes = [*batches, *[1] * (len(_SIZES) - len(batches))]
     for number, batch in enumerate(sizes + [1] * min(singles, len(pictures) - sum(sizes))):
-        width, height = _SIZES[BATCHES[number % len(BATCHES)]]
+        width, height = _SIZES[number % len(_SIZES)]
         step = 40 if pre.has_fixed_canvas and recipe.masks is None else 0  # masks of a batch share one size
         places = [place(pre, width + step * slot, height) for slot in range(batch)]
         canvases = []
@@ -113,7 +116,7 @@ def prove(child: Child, recipe: Recipe, exported: Exported, tensors: Iterator[Te
         firsts.append({name: array[:1] for name, array in wanted.items() if array.ndim})
     if len(firsts) > 1 and not compare(firsts[0], firsts[1], ranked=False).fault:
         notes["The model's outputs hardly depend on the image, so a match says little about its early layers."] = True
-    return Raw(None, tuple(dict.fromkeys(sizes)), sum(sizes), worst, tuple(notes), tuple(shapes))
+    return Raw(None, tuple(sizes), worst, tuple(notes), tuple(shapes))
 
 
 def _one_by_one(child: Child, inputs: Tensors, picks: Sequence[Array], batch: int) -> Tensors:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from truebox.errors import BadInput, Declined, Refused
 from truebox.exporting import finishing, raw
 from truebox.exporting.raw import Raw
+from truebox.families.known.paddle_side_file import write_infer_cfg
 from truebox.families.recognise import make_runnable, recognise
 from truebox.frameworks.process import Child, borrowed
 from truebox.frameworks.sources import source_of
@@ -43,17 +44,20 @@ def ladder(eager: Eager, to: str) -> list[str]:
         return child.call("ladder", to=to)
 
 
-def climb(eager: Eager, to: str, rung: int, target: Path, items: Sequence[Item], singles: int) -> Made:
+def climb(
+    eager: Eager, to: str, rung: int, target: Path, items: Sequence[Item], batches: Sequence[int], singles: int
+) -> Made:
     """Makes `target`, in a folder of its own. `singles` is how many images to compare beyond the batches."""
     with borrowed(eager.source) as child, tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        tensors = functools.partial(raw.samples, eager.recipe, child.facts.inputs, items, singles)
+        tensors = functools.partial(raw.samples, eager.recipe, child.facts.inputs, items, batches, singles)
         child.call("run", inputs=dict(next(tensors())), picks=[])  # a real image, for a tracer to follow
         folder = Path(scratch, "written") if to == "onnx" else target
         folder.mkdir(parents=True)
         child.call("write", to=to, rung=rung, folder=str(folder))
         if to != "onnx":
+            said = write_infer_cfg(target, eager.recipe)
             found = _prove_source(child, eager, target, list(tensors()))
-            return Made(found, None if found.fault else target)
+            return Made(found, None if found.fault else target, tuple(said))
 
         compile = functools.partial(_compile, Plan(recipe=eager.recipe), Path(scratch))
         try:
@@ -68,13 +72,15 @@ def climb(eager: Eager, to: str, rung: int, target: Path, items: Sequence[Item],
             return raw.prove(child, eager.recipe, raw.graph_runner(draft.model, compile), tensors(), ranked)
 
         found = proven()
-        if found.fault and len(raw.batches_of(eager.recipe)) > 1 and (freed := _freed(draft)):
+        if found.fault and max(batches) > 1 and (freed := _freed(draft)):
             changes.append(freed)
             found = found if (again := proven()).fault else again
         if found.fault:
             return Made(found)
+        if max(batches) == 1:
+            finishing.fix_batch(draft.model)
         edit.infer_shapes(draft.model)
-        finishing.declare_outputs(draft.model, found.batches, found.shapes[: len(raw.BATCHES)])
+        finishing.declare_outputs(draft.model, found.sizes, found.shapes)
         edit.tidy(draft.model)
         child.facts.write_side_files(folder)
         finishing.stamp(draft.model, _recipe_to_store(draft, folder, child), child.facts)

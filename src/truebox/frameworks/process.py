@@ -93,6 +93,7 @@ class Child:
     def _start(self) -> Facts:
         source, scratch = self.source, tempfile.mkdtemp(prefix="truebox-")
         variables = {**os.environ, **dict(source.inherited), **_QUIET, **dict.fromkeys(_SCRATCH_VARIABLES, scratch)}
+        variables.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # spinning threads make a busy machine many times slower
         self._log = Path(scratch, "log")
         try:
             with self._log.open("wb") as log:

@@ -132,7 +132,7 @@ def _layer(name: str, path: str) -> Any:
     real = getattr(importlib.import_module(module), attribute, None)
     if real is None:
         raise Problem(f"{path} needs the layer {name}, which is not installed.", "Use the Python that trained it.")
-    if not (isinstance(real, type) and issubclass(real, torch.nn.Module) and real.__module__.startswith(_LAYERS)):
+    if not (isinstance(real, type) and issubclass(real, torch.nn.Module) and f"{real.__module__}.".startswith(_LAYERS)):
         raise untrusted(path, f"pickled code other than layers ({name})")
     return real
 
