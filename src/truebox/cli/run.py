@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from truebox.cli import options, terminal
-from truebox.errors import Status
+from truebox.errors import BadInput, Status
 
 
 @options.with_overrides(*options.MODEL)
@@ -14,9 +14,13 @@ def command(
     subject: options.Subject,
     sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Images, folders, globs and videos.")],
     out: Annotated[
-        Path | None, typer.Option("-o", "--output", metavar="OUT", help="A file, or a folder for yolo.")
+        str | None,
+        typer.Option("-o", "--output", metavar="OUT", help="A file or its address; a folder for yolo, or for parts."),
     ] = None,
-    format: Annotated[Literal["jsonl", "coco", "yolo"], typer.Option(help="How results are written.")] = "jsonl",
+    format: Annotated[
+        Literal["jsonl", "coco", "yolo", "parquet"] | None,
+        typer.Option(help="How results are written: jsonl, unless OUT ends in .parquet."),
+    ] = None,
     conf: Annotated[float, typer.Option(metavar="X", help="The lowest score kept.")] = 0.25,
     iou: Annotated[float | None, typer.Option(metavar="X", help="The NMS threshold, if not the recipe's.")] = None,
     batch: Annotated[int | None, typer.Option(metavar="N", help="Images in a batch, if not the plan's.")] = None,
@@ -24,17 +28,31 @@ def command(
         Path | None, typer.Option(metavar="DIR", help="Also draw the detections, into this folder.")
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Complete the output of a run that stopped.")] = False,
+    ray: Annotated[
+        str | None, typer.Option(metavar="local|ADDRESS", help="Run on a Ray cluster: a new one here, or HOST:PORT.")
+    ] = None,
+    actors: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="With --ray, how many actors, if not as many as fit.")
+    ] = None,
     overrides: options.Overrides = options.NONE,
 ) -> int:
     """Find the objects in images and videos."""
     from truebox.pipeline.worker import Worker
 
+    elsewhere = None
+    if ray is not None:
+        from truebox.cluster.session import Cluster
+
+        elsewhere = Cluster(ray, actors).open
+    elif actors:
+        raise BadInput("--actors is for a Ray cluster.", "Add --ray, or leave it out.")
+    format = format or ("parquet" if (out or "").lower().rstrip("/").endswith(".parquet") else "jsonl")
     with Worker() as worker:  # before the imports, so that the two processes load side by side
         from truebox.detect.run import run
         from truebox.pipeline.subject import Settings
 
         settings = Settings(conf, iou, batch)
-        done = run(worker, subject, sources, out, format, settings, overrides, draw, resume)
+        done = run(worker, subject, sources, out, format, settings, overrides, draw, resume, elsewhere)
     earlier = f", after {done.resumed} from the earlier run" if done.resumed else ""
     speed = f" ({done.images / done.seconds:.0f} a second)" if done.images >= 100 else ""
     terminal.say(f"{done.detections} detections in {done.images} images{speed}{earlier}; {done.ran}.", stderr=True)

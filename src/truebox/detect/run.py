@@ -6,20 +6,23 @@ import hashlib
 import logging
 import time
 from collections import Counter, deque
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from truebox import progress
 from truebox.bundle.manifest import MANIFEST, is_bundle, read_bundle, sha256
 from truebox.detect.detector import resolve_alone
 from truebox.detect.drawing import Drawing
+from truebox.detect.listing import Listing
 from truebox.errors import BadInput
+from truebox.formats.filesystems import local_path
 from truebox.formats.writers import Format, open_writer
-from truebox.media.sources import Item, expand
+from truebox.media.folders import SUFFIXES
+from truebox.media.sources import Item
 from truebox.pipeline.isolated import Isolated
-from truebox.pipeline.subject import Settings
+from truebox.pipeline.subject import Running, Settings
 from truebox.pipeline.worker import Worker
 from truebox.plan import Ran
 from truebox.trial.choice import MOST_IMAGES
@@ -28,6 +31,9 @@ from truebox.trial.subjects import parse, surprises
 
 log = logging.getLogger("truebox")
 _ERRORS_SHOWN = 10
+
+Elsewhere = Callable[[Resolved, Listing, Settings], Running]
+"""Opens a subject on other machines, which can also read sources at an address."""
 
 
 @dataclass(frozen=True)
@@ -46,31 +52,36 @@ def run(
     worker: Worker,
     subject: str,
     sources: Sequence[str],
-    out: Path | None,
+    out: str | None,
     format: Format,
     settings: Settings,
     overrides: Overrides,
     draw: Path | None = None,
     resume: bool = False,
+    elsewhere: Elsewhere | None = None,
 ) -> Summary:
     with ExitStack() as stack:
-        items = _listed(sources, draw)
+        listing = Listing.of(sources, draw, addresses=elsewhere is not None)
         model = parse(subject)[0]
-        inputs = [model, *_weights(model), overrides.labels, overrides.recipe, *(item.content for item in items)]
-        if is_bundle(model) and out and out.is_file() and out.resolve().parent == model.resolve():
-            inputs += [model / name for name in (MANIFEST, *read_bundle(model).manifest.files)]
-        _protect(out, (path for path in inputs if isinstance(path, Path)))
-        resolved = resolve_alone(subject, overrides, items[:MOST_IMAGES], worker)
-        running = Isolated(resolved.subject, worker) if resolved.recipe else resolved.subject.open()
+        _protect(out, model, overrides, listing)
+        with listing.sample(0 if is_bundle(model) else MOST_IMAGES) as sample:
+            resolved = resolve_alone(subject, overrides, sample, worker)
+        if elsewhere:
+            worker.close()
+            running = stack.enter_context(elsewhere(resolved, listing, settings))
+        else:
+            running = Isolated(resolved.subject, worker) if resolved.recipe else resolved.subject.open()
         if resolved.recipe and settings.iou is not None:  # refused now, while an earlier output is still whole
             list(running.stream([], Settings(iou=settings.iou)))
         drawer = stack.enter_context(Drawing(draw)) if draw else None
-        writer = stack.enter_context(open_writer(format, out, settings=_identity(resolved, settings), resume=resume))
-        waiting = deque(_remaining(items, writer.done))
+        masks = resolved.recipe is None or resolved.recipe.masks is not None
+        identity = _identity(resolved, settings)
+        writer = stack.enter_context(open_writer(format, out, settings=identity, resume=resume, masks=masks))
+        listing = listing.without(writer.done)
+        waiting: deque[Item] = deque()
         counts = Counter(failed=writer.failed)
-        total = None if any(item.is_video for item in waiting) else len(waiting)
         started = time.perf_counter()
-        for result in progress.track(running.stream(list(waiting), settings), "Detecting", total):
+        for result in progress.track(running.stream(_noted(listing, waiting), settings), "Detecting", listing.total):
             while waiting[0].source != result.source:
                 waiting.popleft()
             if drawer:  # first, so that a result which is written has been drawn
@@ -86,35 +97,38 @@ def run(
     return Summary(counts["images"], counts["detections"], counts["failed"], len(writer.done), seconds, ran)
 
 
-def _listed(sources: Sequence[str], draw: Path | None) -> list[Item]:
-    """Each source once. Drawings from an earlier run, in a folder under a source, are not sources."""
-    unique: dict[str, Item] = {}
-    for item in expand(sources):
-        unique.setdefault(item.source, item)
-    items = list(unique.values())
-    if draw is None:
-        return items
-    folder = draw.resolve()
-    outside = [i for i in items if not (isinstance(i.content, Path) and i.content.resolve().is_relative_to(folder))]
-    if len(outside) < len(items) and (not outside or any(Path(s).resolve().is_relative_to(folder) for s in sources)):
-        raise BadInput(f"The folder for drawings, {draw}, holds the sources.", "Draw into another folder.")
-    return outside
+def _noted(items: Iterable[Item], waiting: deque[Item]) -> Iterator[Item]:
+    for item in items:
+        waiting.append(item)
+        yield item
 
 
-def _weights(model: Path) -> list[Path]:
+def weights(model: Path) -> list[Path]:
     """The files beside a model in which exporters keep its weights."""
     return [model.parent / f"{model.stem}.bin", model.parent / f"{model.name}.data"]
 
 
-def _protect(out: Path | None, inputs: Iterable[Path]) -> None:
-    if out is not None and out.is_file() and any(path.exists() and out.samefile(path) for path in inputs):
-        raise BadInput(f"{out} is one of the inputs, and writing results would destroy it.", "Choose another -o.")
+def _protect(written: str | None, model: Path, overrides: Overrides, listing: Listing) -> None:
+    if written is None:
+        return
+    local = local_path(written)
+    if local is None:
+        destroys = any(item.source == written for item in listing.first)
+    elif (out := Path(local)).is_file():
+        inputs = [model, *weights(model), overrides.labels, overrides.recipe, *(i.content for i in listing.first)]
+        if is_bundle(model) and out.resolve().parent == model.resolve():
+            inputs += [model / name for name in (MANIFEST, *read_bundle(model).manifest.files)]
+        destroys = any(isinstance(path, Path) and path.exists() and out.samefile(path) for path in inputs)
+    else:
+        return
+    if destroys or (listing.rest and written.lower().endswith(SUFFIXES)):
+        raise BadInput(f"{written} is one of the inputs, and writing results would destroy it.", "Choose another -o.")
 
 
 def _identity(resolved: Resolved, settings: Settings) -> dict[str, object]:
     """What must be the same for two runs to be parts of one."""
     path, runtime_name, precision = parse(resolved.label)
-    files = [file for file in (path, path / MANIFEST, *_weights(path)) if file.is_file()]
+    files = [file for file in (path, path / MANIFEST, *weights(path)) if file.is_file()]
     recipe = resolved.recipe.but(origin="").model_dump_json() if resolved.recipe else ""
     return {
         "model": "".join(sha256(file)[:16] for file in files),
@@ -124,13 +138,3 @@ def _identity(resolved: Resolved, settings: Settings) -> dict[str, object]:
         "conf": settings.conf,
         "iou": settings.iou,
     }
-
-
-def _remaining(items: Iterable[Item], done: Collection[tuple[str, int | None]]) -> Iterator[Item]:
-    following: dict[str, int] = {}
-    for source, frame in done:
-        if frame is not None:
-            following[source] = max(following.get(source, 0), frame + 1)
-    for item in items:
-        if (item.source, None) not in done:
-            yield replace(item, frame=following[item.source]) if item.source in following else item

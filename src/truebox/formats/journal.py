@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from truebox.errors import BadInput
 
 START_OVER = "Leave out --resume to start over, or choose another output."
-_SUFFIX = ".truebox-journal"
+SUFFIX = ".truebox-journal"
 _VERSION = 1
 
 
@@ -36,7 +36,7 @@ _TYPES = (str, int | None, str, str | None, int, int)
 class Journal:
     def __init__(self, out: Path, *, folder: bool) -> None:
         self.out = out
-        self.path = out / _SUFFIX if folder else out.with_name(f".{out.name}{_SUFFIX}")
+        self.path = out / SUFFIX if folder else out.with_name(f".{out.name}{SUFFIX}")
         self._file: FileIO | None = None
 
     def check(self, settings: dict[str, Any]) -> int:
@@ -44,27 +44,9 @@ class Journal:
         try:
             with self.path.open("rb") as file:
                 line = file.readline()
-            header = json.loads(line)
-            saved = dict(header["settings"]) if header["journal"] == _VERSION and line.endswith(b"\n") else None
-        except (FileNotFoundError, ValueError, KeyError, TypeError, RecursionError):
-            saved = None
-        if saved is None:
-            raise BadInput(
-                f"Cannot resume {self.out}: there is no record of the model and settings that made it "
-                f"({self.path.name} is missing or damaged).",
-                START_OVER,
-            )
-        now = json.loads(_line(settings))
-        changes = [
-            f"{key} was {json.dumps(saved.get(key))} and is now {json.dumps(now.get(key))}"
-            for key in saved | now
-            if saved.get(key) != now.get(key)
-        ]
-        if changes:
-            raise BadInput(
-                f"Cannot resume {self.out}, which was made with other settings: {'; '.join(changes)}.",
-                "Use the same model and settings, leave out --resume to start over, or choose another output.",
-            )
+        except FileNotFoundError:
+            line = b""
+        check_header(line, settings, str(self.out), self.path.name)
         return len(line)
 
     def marks(self) -> Iterator[tuple[Mark, int]]:
@@ -89,15 +71,46 @@ class Journal:
         self._file.truncate(keep)
 
     def begin(self, settings: dict[str, Any]) -> None:
-        self.add({"journal": _VERSION, "settings": settings})
+        assert self._file is not None
+        write_all(self._file, header(settings))
 
-    def add(self, line: Mark | dict[str, Any]) -> None:
+    def add(self, line: Mark) -> None:
         assert self._file is not None
         write_all(self._file, _line(line))
 
     def close(self) -> None:
         if self._file is not None:
             self._file.close()
+
+
+def header(settings: dict[str, Any]) -> bytes:
+    return _line({"journal": _VERSION, "settings": settings})
+
+
+def check_header(line: bytes, settings: dict[str, Any], out: str, name: str) -> None:
+    """Refuses to resume `out` unless these settings made it. `line` is the first of its journal, `name`."""
+    try:
+        first = json.loads(line)
+        saved = dict(first["settings"]) if first["journal"] == _VERSION and line.endswith(b"\n") else None
+    except (ValueError, KeyError, TypeError, RecursionError):
+        saved = None
+    if saved is None:
+        raise BadInput(
+            f"Cannot resume {out}: there is no record of the model and settings that made it "
+            f"({name} is missing or damaged).",
+            START_OVER,
+        )
+    now = json.loads(_line(settings))
+    changes = [
+        f"{key} was {json.dumps(saved.get(key))} and is now {json.dumps(now.get(key))}"
+        for key in saved | now
+        if saved.get(key) != now.get(key)
+    ]
+    if changes:
+        raise BadInput(
+            f"Cannot resume {out}, which was made with other settings: {'; '.join(changes)}.",
+            "Use the same model and settings, leave out --resume to start over, or choose another output.",
+        )
 
 
 def write_all(file: FileIO, data: bytes) -> None:

@@ -16,22 +16,42 @@ from typing import Any, Literal, Self
 
 from truebox.detections import Result
 from truebox.errors import BadInput
+from truebox.formats.filesystems import local_path
 from truebox.formats.journal import START_OVER, Journal, Mark, write_all
 from truebox.formats.records import coco_records, framed, record, yolo_text
+from truebox.formats.seen import Done
 
-Format = Literal["jsonl", "coco", "yolo"]
-_to_json = json.JSONEncoder(separators=(",", ":")).encode
+Format = Literal["jsonl", "coco", "yolo", "parquet"]
+to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
-def open_writer(format: Format, out: Path | None, *, settings: dict[str, Any], resume: bool) -> Writer:
-    """A writer to `out`, or to standard output. `settings` is whatever must be the same for a run to be resumed."""
-    with _explained(out):
-        if format != "yolo":
-            writer: Writer = _FileWriter(out, _CocoList() if format == "coco" else _JsonLines())
-        elif out is None or (out.exists() and not out.is_dir()):
+def open_writer(
+    format: Format, out: Path | str | None, *, settings: dict[str, Any], resume: bool, masks: bool = True
+) -> Writer:
+    """A writer to `out`, or to standard output. `settings` is whatever must be the same for a run to be resumed.
+
+    As text, `out` may be an address, and may end in a slash. `masks` is whether results can have any.
+    """
+    local = None if out is None else local_path(str(out))
+    path = None if local is None else Path(local)
+    remote, in_parts = out is not None and path is None, format == "jsonl" and str(out).endswith(("/", "\\"))
+    with _explained(path):
+        if remote and format in ("coco", "yolo"):
+            raise BadInput(
+                f"{format.upper()} output cannot go to {out}.", "Name a local path, or use jsonl or parquet."
+            )
+        if format == "parquet" and out is None:
+            raise BadInput("Parquet cannot go to standard output.", "Name a file with -o.")
+        if format == "parquet" or remote or in_parts:
+            from truebox.formats.parts import PartsWriter
+
+            writer: Writer = PartsWriter(str(out), format, masks)
+        elif format != "yolo":
+            writer = _FileWriter(path, _CocoList() if format == "coco" else _JsonLines())
+        elif path is None or (path.exists() and not path.is_dir()):
             raise BadInput("YOLO output is a folder with a text file for each image.", "Name a folder with -o.")
         else:
-            writer = _FolderWriter(out)
+            writer = _FolderWriter(path)
         try:
             writer._open({**settings, "format": format}, resume)
         except BaseException:
@@ -48,7 +68,7 @@ class Writer(ABC):
     """
 
     def __init__(self, out: Path | None, journal: Journal | None) -> None:
-        self.done: set[tuple[str, int | None]] = set()
+        self.done = Done()
         self.failed = 0
         self._out = out
         self._journal = journal
@@ -77,7 +97,7 @@ class Writer(ABC):
         for mark, end in journal.marks():
             if not self._holds(mark):
                 break
-            self.done.add((mark.source, mark.frame))
+            self.done.add(mark.source, mark.frame)
             self.failed += mark.error is not None
             keep = end
         journal.open(keep)
@@ -103,7 +123,7 @@ class Writer(ABC):
 
 class _JsonLines:
     def text(self, result: Result, name: str) -> str:
-        return _to_json(record(result)) + "\n"
+        return to_json(record(result)) + "\n"
 
     def recall(self, mark: Mark) -> None:
         pass
@@ -125,7 +145,7 @@ class _CocoList:
             return ""
         opening = ",\n" if self._started else "[\n"
         self._started = True
-        return opening + ",\n".join(map(_to_json, records))
+        return opening + ",\n".join(map(to_json, records))
 
     def recall(self, mark: Mark) -> None:
         self._image_id(mark.name)
@@ -146,7 +166,7 @@ class _FileWriter(Writer):
     def __init__(self, out: Path | None, layout: _JsonLines | _CocoList) -> None:
         if out is not None and out.is_dir():
             raise BadInput(f"{out} is a folder, and this format is a single file.", "Name a file with -o.")
-        super().__init__(out, None if out is None or _is_stream(out) else Journal(out, folder=False))
+        super().__init__(out, None if out is None or is_stream(out) else Journal(out, folder=False))
         self._layout = layout
         self._file: FileIO | None = None
         self._kept = 0
@@ -246,7 +266,7 @@ class _FolderWriter(Writer):
         return self._folder / relative
 
 
-def _is_stream(path: Path) -> bool:
+def is_stream(path: Path) -> bool:
     """A device or a pipe. /dev/stdout is one even when the shell has pointed it at a file."""
     named = re.fullmatch(r"/dev/(stdout|stderr|fd/\d+)|/proc/\w+/fd/\d+", path.absolute().as_posix())
     return named is not None or (path.exists() and not path.is_file())

@@ -1,0 +1,147 @@
+"""Starting a Ray cluster or joining one, quietly and with no word to anyone else."""
+
+from __future__ import annotations
+
+import logging
+import os
+import secrets
+import socket
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
+from unittest.mock import patch
+from urllib.parse import urlsplit
+
+from truebox.errors import BadInput, Unavailable
+from truebox.formats.filesystems import gist, require_extra
+
+if TYPE_CHECKING:
+    from truebox.detect.listing import Listing
+    from truebox.pipeline.subject import Running, Settings
+    from truebox.trial.reading import Resolved
+
+_CONNECT_SECONDS = 5
+_LONGEST_TEMPORARY = 24  # Ray's sockets lie 80 characters below it, and a socket's path has 103 at most
+_OBJECT_STORE = 2**28  # bytes; a local cluster passes only results through it
+
+
+class Cluster:
+    """`address` is `local`, `auto`, HOST:PORT or ray://HOST:PORT. Nothing is started or joined before `open`."""
+
+    def __init__(self, address: str, actors: int | None = None) -> None:
+        require_extra("--ray", "ray")
+        self.address, self.actors = address, actors
+        self.is_local = address == "local"
+        self._endpoint = None if address in ("local", "auto") else _endpoint(address)
+
+    def open(self, resolved: Resolved, listing: Listing, settings: Settings) -> Running:
+        from truebox.cluster.job import Job
+
+        job = Job.of(resolved, settings, listing)
+        self.knock()
+        with ExitStack() as resources:
+            resources.enter_context(self._joined())
+            from truebox.cluster.actors import Actors
+            from truebox.cluster.spread import Spread, first_lots
+
+            job = job if self.is_local else job.packed()
+            actors = resources.enter_context(Actors(self, job, first_lots(listing)))
+            return Spread(actors, job, send_files=not self.is_local, resources=resources.pop_all())
+
+    def knock(self) -> None:
+        """Left to itself, Ray tries a closed port for minutes."""
+        try:
+            if self._endpoint:
+                socket.create_connection(self._endpoint, _CONNECT_SECONDS).close()
+        except (OSError, UnicodeError) as error:
+            raise Unavailable(
+                f"The Ray cluster at {self.address} cannot be reached ({gist(error)}).",
+                "Check the address and that its head is running, or use --ray local.",
+            ) from None
+
+    @contextmanager
+    def _joined(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            if self.is_local:  # a token of its own keeps this machine's other users out, and leaves no file
+                token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+                stack.enter_context(patch.dict(os.environ, token))
+            stack.enter_context(private())
+            stack.enter_context(warnings.catch_warnings())
+            warnings.filterwarnings("ignore", module="ray")
+            import ray
+
+            # Whatever `log_to_driver` says, Ray prints a worker's or a node's death among the results.
+            stack.enter_context(patch.object(ray._private.worker, "_worker_logs_enabled", False))
+            options = self._local_options(stack) if self.is_local else {}
+            stack.callback(ray.shutdown)
+            try:
+                ray.init(self.address, log_to_driver=False, logging_level=logging.CRITICAL, **options)
+            except Exception as error:
+                raise self._refusal(error) from error
+            if self.address == "auto":
+                self._endpoint = _endpoint(ray.get_runtime_context().gcs_address)
+            yield
+
+    def _local_options(self, stack: ExitStack) -> dict[str, object]:
+        from truebox.runtimes import machine
+
+        short = os.name == "nt" or len(tempfile.gettempdir()) <= _LONGEST_TEMPORARY
+        folder = tempfile.TemporaryDirectory(prefix="", dir=None if short else "/tmp", ignore_cleanup_errors=True)
+        return {
+            "num_cpus": machine.cores(),
+            "include_dashboard": False,
+            "object_store_memory": _OBJECT_STORE,
+            "_temp_dir": stack.enter_context(folder),
+        }
+
+    def _refusal(self, error: Exception) -> Unavailable:
+        if self.is_local:
+            return Unavailable(f"Ray cannot start on this machine: {gist(error)}.", "Leave out --ray.")
+        cause = error.__cause__ or error
+        if "No node info" in str(cause):
+            return Unavailable(
+                f"This machine is not a node of the Ray cluster at {self.address}.",
+                "Run the command on one of its nodes, or through `ray job submit`.",
+            )
+        hint = "Give the address that `ray start --head` printed. Ray and Python must be the cluster's versions."
+        if "Authentication" in type(error).__name__:
+            hint = "Put the cluster's token in RAY_AUTH_TOKEN, or set RAY_AUTH_MODE=disabled if it has none."
+            return Unavailable(f"The Ray cluster at {self.address} and this command do not share a token.", hint)
+        return Unavailable(f"The Ray cluster at {self.address} cannot be joined: {gist(error)}.", hint)
+
+
+@contextmanager
+def private() -> Iterator[None]:
+    """Within the block, Ray opens no connection but to the cluster, and a cluster that it starts is on loopback.
+
+    Ray learns this machine's address by routing to a public one, unless told that there is only this machine. And
+    with its dashboard and usage statistics off, it still starts the dashboard's process, which asks three clouds'
+    metadata services where it is. No setting stops that.
+    """
+    settings = {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_NUM_REDIS_GET_RETRIES": os.environ.get("RAY_NUM_REDIS_GET_RETRIES", "2"),
+    }
+    with patch.dict(os.environ, settings):
+        try:
+            import ray._private.node
+        except ImportError as error:
+            raise Unavailable(f"Ray cannot be loaded: {error}.", "Run `pip install 'truebox[ray]'`.") from None
+        with (
+            patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),
+            patch.object(ray._private.node.Node, "start_api_server", lambda *_, **__: None),
+        ):
+            yield
+
+
+def _endpoint(address: str) -> tuple[str, int]:
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        if parts.scheme in ("", "ray") and parts.hostname and parts.port and not parts.path:
+            return parts.hostname, parts.port
+    except ValueError:
+        pass
+    raise BadInput(f"{address!r} is not the address of a Ray cluster.", "Write local, auto or HOST:PORT.")

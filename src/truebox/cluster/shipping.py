@@ -1,0 +1,88 @@
+"""Files that travel through Ray's object store. A node fetches only those that it lacks."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from truebox.bundle.cache import cache_root
+from truebox.bundle.manifest import sha256
+from truebox.errors import Unavailable
+from truebox.media.sources import Item
+from truebox.staging import staged
+
+_PIECE = 2**24  # bytes
+_KEPT_SECONDS = 30 * 86_400
+
+Pieces = tuple[Any, ...]
+
+
+def send(path: Path) -> Pieces:
+    import ray
+
+    with path.open("rb") as file:
+        return tuple(ray.put(piece) for piece in iter(lambda: file.read(_PIECE), b""))
+
+
+def receive(pieces: Pieces, path: Path) -> None:
+    import ray
+
+    with path.open("wb") as file:
+        for piece in pieces:
+            file.write(ray.get(piece))
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Sent(Item):
+    """A video from the driver's disk. Its `content` is its path there."""
+
+    pieces: Pieces = ()
+
+
+@dataclass(frozen=True)
+class Cargo:
+    """A folder called `name`. `files` gives each one's SHA-256 and pieces."""
+
+    name: str
+    files: dict[str, tuple[str, Pieces]]
+
+    @classmethod
+    def of(cls, folder: Path, names: Iterable[str]) -> Cargo:
+        return cls(
+            folder.resolve().name or "model", {name: (sha256(folder / name), send(folder / name)) for name in names}
+        )
+
+    def unpack(self) -> Path:
+        """The folder on this node, named for its contents. Actors may do this at the same time."""
+        key = hashlib.sha256(repr(sorted((name, file[0]) for name, file in self.files.items())).encode()).hexdigest()
+        folder = _shelf(key[:24]) / self.name
+        for name, (digest, pieces) in self.files.items():
+            if (folder / name).is_file() and sha256(folder / name) == digest:
+                continue
+            with staged(folder / name) as path:
+                receive(pieces, path)
+                if sha256(path) != digest:
+                    raise Unavailable(f"{name} changed while it was being sent.", "Run the command again.")
+        return folder
+
+
+def _shelf(key: str) -> Path:
+    with suppress(OSError, RuntimeError):  # no home folder, or a read-only one
+        folder = cache_root() / "shipped" / key
+        folder.mkdir(parents=True, exist_ok=True)
+        os.utime(folder)
+        with suppress(OSError):
+            for other in folder.parent.iterdir():
+                if time.time() - other.stat().st_mtime > _KEPT_SECONDS:
+                    shutil.rmtree(other, ignore_errors=True)
+        if os.access(folder, os.W_OK):
+            return folder
+    return Path(tempfile.mkdtemp(prefix="truebox-"))

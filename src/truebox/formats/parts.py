@@ -1,0 +1,202 @@
+"""Results in files that cannot be added to: Parquet, and anything on an object store.
+
+Each file is written under a hidden name and then moved, so it appears whole or not at all. A folder of such parts
+can be resumed, and one file cannot.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from truebox.detections import Result
+from truebox.errors import BadInput, TrueboxError
+from truebox.formats import journal
+from truebox.formats.filesystems import gist, local_path, locate, require_extra
+from truebox.formats.records import record
+from truebox.formats.writers import Writer, is_stream, to_json
+
+PART_RECORDS, PART_SECONDS = 100_000, 300
+_GROUP_RECORDS = 4096
+_PART = re.compile(r"part-\d{6,}\.(jsonl|parquet)")
+
+
+class _JsonLines:
+    def __init__(self, file: IO[bytes], masks: bool) -> None:
+        self._file = file
+
+    def add(self, result: Result) -> None:
+        self._file.write(to_json(record(result)).encode() + b"\n")
+
+    def close(self) -> None:
+        pass
+
+    @staticmethod
+    def read(file: IO[bytes]) -> Iterator[dict[str, Any]]:
+        return map(json.loads, file)
+
+
+class _Parquet:
+    def __init__(self, file: IO[bytes], masks: bool) -> None:
+        from pyarrow import parquet
+
+        from truebox.formats import tables
+
+        self._tables, self._masks = tables, masks
+        self._writer = parquet.ParquetWriter(file, tables.schema(masks), compression="zstd")
+        self._rows: list[dict[str, Any]] = []
+
+    def add(self, result: Result) -> None:
+        self._rows.append(self._tables.row(result))
+        if len(self._rows) == _GROUP_RECORDS:
+            self._flush()
+
+    def close(self) -> None:
+        with self._writer:
+            self._flush()
+
+    def _flush(self) -> None:
+        rows, self._rows = self._rows, []
+        if rows:
+            self._writer.write_table(self._tables.table(rows, self._masks))
+
+    @staticmethod
+    def read(file: IO[bytes]) -> Iterator[dict[str, Any]]:
+        from pyarrow import parquet
+
+        return iter(parquet.ParquetFile(file).read(["source", "frame", "error"], use_threads=False).to_pylist())
+
+
+class PartsWriter(Writer):
+    """`out` is a path or an address. One that ends in a slash is a folder of parts."""
+
+    def __init__(self, out: str, format: str, masks: bool) -> None:
+        super().__init__(None, None)
+        self._label, self._format, self._masks = out, format, masks
+        self._layout: type[_Parquet | _JsonLines] = _Parquet if format == "parquet" else _JsonLines
+        self._is_folder = out.endswith(("/", "\\"))
+        self._parts = self._records = 0
+        self._began = 0.0
+        self._current: tuple[IO[bytes], _Parquet | _JsonLines] | None = None
+        self._sound = True
+        require_extra(f"Writing {out}", "fsspec", *(["pyarrow"] if format == "parquet" else []))
+        local = local_path(out)
+        if local is not None and is_stream(Path(local)) and not Path(local).is_dir():
+            raise BadInput(f"{out} is a device or a pipe, which cannot take this format.", "Name a file with -o.")
+        with self._explained():
+            self._filesystem, path = locate(out)
+        self._folder, _, self._name = (f"{path.rstrip('/')}/" if self._is_folder else path).rpartition("/")
+
+    def _open(self, settings: dict[str, Any], resume: bool) -> None:
+        with self._explained():
+            if not self._is_folder and self._filesystem.isdir(self._path(self._name)):
+                raise BadInput(f"{self._label} is a folder.", "End its name with / to write parts into it.")
+            if not self._is_folder and resume:
+                raise BadInput(
+                    f"Cannot resume {self._label}: it is written whole or not at all.",
+                    "End the output's name with / to write a folder of parts, which can be resumed.",
+                )
+            if not self._filesystem.isdir(self._folder or "/"):
+                self._filesystem.makedirs(self._folder, exist_ok=True)
+            if self._is_folder:
+                self._open_folder(settings, resume)
+            else:
+                self._begin()
+
+    def _open_folder(self, settings: dict[str, Any], resume: bool) -> None:
+        names: set[str] = set()
+        with suppress(FileNotFoundError):  # an object store has no empty folders
+            names = {path.rpartition("/")[2] for path in self._filesystem.ls(self._folder, detail=False)}
+        parts = sorted(filter(_PART.fullmatch, names))
+        if parts and journal.SUFFIX not in names:
+            raise BadInput(f"{self._label} holds parts that truebox has no record of.", "Choose another folder.")
+        if not (parts and resume):
+            for name in reversed(parts):  # first, so that no journal ever vouches for parts that other settings made
+                self._filesystem.rm_file(self._path(name))
+            with self._filesystem.open(self._path(journal.SUFFIX), "wb") as file:
+                file.write(journal.header(settings))
+            return
+        with self._filesystem.open(self._path(journal.SUFFIX), "rb") as file:
+            journal.check_header(file.readline(), settings, self._label, journal.SUFFIX)
+        for name in parts:
+            if name != self._part():
+                raise BadInput(f"Cannot resume {self._label}: {self._part()} is missing.", journal.START_OVER)
+            try:
+                with self._filesystem.open(self._path(name), "rb") as file:
+                    for row in self._layout.read(file):
+                        self.done.add(row["source"], row["frame"])
+                        self.failed += row["error"] is not None
+            except (ValueError, KeyError, TypeError):
+                raise BadInput(f"Cannot resume {self._label}: {name} is damaged.", journal.START_OVER) from None
+            self._parts += 1
+
+    def _holds(self, mark: journal.Mark) -> bool:
+        return False  # the parts are their own record
+
+    def _put(self, result: Result, name: str) -> bytes:
+        with self._explained():
+            layout = self._current[1] if self._current else self._begin()
+            self._sound = False  # until the record is whole
+            layout.add(result)
+            self._sound = True
+            self._records += 1
+            if self._is_folder and (self._records >= PART_RECORDS or time.monotonic() - self._began > PART_SECONDS):
+                self._end(keep=True)
+        return b""
+
+    def _finish(self) -> None:
+        with self._explained():
+            self._end(keep=True)
+
+    def _close(self) -> None:
+        with suppress(Exception):  # another error is on its way, and says more
+            self._end(keep=self._is_folder and self._sound)
+
+    def _begin(self) -> _Parquet | _JsonLines:
+        file = self._filesystem.open(self._hidden(), "wb")
+        self._current = file, self._layout(file, self._masks)
+        self._records, self._began = 0, time.monotonic()
+        return self._current[1]
+
+    def _end(self, keep: bool) -> None:
+        if self._current is None:
+            return
+        (file, layout), self._current = self._current, None
+        try:
+            with file:
+                layout.close()
+            if keep:
+                self._filesystem.mv(self._hidden(), self._path(self._part()))
+                self._parts += 1
+        except BaseException:
+            keep = False
+            raise
+        finally:
+            if not keep:
+                with suppress(Exception):
+                    self._filesystem.rm_file(self._hidden())
+
+    def _part(self) -> str:
+        return f"part-{self._parts:06d}.{self._format}" if self._is_folder else self._name
+
+    def _hidden(self) -> str:
+        return self._path(f".{self._part()}.unfinished")
+
+    def _path(self, name: str) -> str:
+        return f"{self._folder}/{name}"
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except TrueboxError:
+            raise
+        except Exception as error:
+            again = " Then run the same command with --resume." if self._is_folder and self._parts else ""
+            hint = f"Check the place, its permissions and its space.{again}"
+            raise BadInput(f"Cannot write {self._label}: {gist(error)}.", hint) from None

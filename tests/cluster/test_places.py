@@ -1,0 +1,164 @@
+"""Sources and outputs at an address, Parquet, and runs too long to hold in memory."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.formats.test_writers import SETTINGS, job
+from truebox.detect import remote
+from truebox.detect.listing import Listing
+from truebox.errors import BadInput, Unavailable
+from truebox.formats import filesystems
+from truebox.formats.records import record
+from truebox.formats.seen import Seen
+from truebox.formats.writers import open_writer
+
+parquet = pytest.importorskip("pyarrow.parquet", reason="the ray extra is not installed")
+pytestmark = pytest.mark.usefixtures("shelf")
+
+
+@pytest.fixture
+def tree(tmp_path):
+    for name in ("a.jpg", "a.PNG", "a/z.jpg", "a b/c.mp4", "a/.hidden.jpg", "a/notes.txt", "[x]/d.jpg", "b/c/é.jpg"):
+        (path := tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(name)
+    return tmp_path / "in"
+
+
+def described(listing, scheme=""):
+    return [(scheme + item.source, item.stem, item.is_video) for item in listing]
+
+
+@pytest.mark.parametrize("scheme", ["file://", "shelf://"])
+@pytest.mark.parametrize(
+    "ends", [[""], ["/"], ["/*.jpg"], ["/**/*.jpg"], ["/a*"], ["/[x]"], ["/a/notes.txt", "/a", ""]]
+)
+def test_an_address_is_listed_as_its_folder_is(tree, scheme, ends):
+    local = Listing.of([f"{tree}{end}" for end in ends], None, addresses=False)
+    far = Listing.of([f"{scheme}{tree}{end}" for end in ends], None, addresses=True)
+    assert described(far) == described(local, scheme)
+
+
+@pytest.mark.parametrize(("end", "said"), [("/no", "does not exist"), ("/*.gif", "No image or video matches")])
+def test_an_address_with_nothing_at_it(tree, end, said):
+    with pytest.raises(BadInput, match=said):
+        Listing.of([f"shelf://{tree}{end}"], None, addresses=True)
+
+
+def test_a_read_that_hangs_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRUEBOX_TIMEOUT", "0.05")
+    with pytest.raises(BadInput, match="no answer"):
+        remote.read(remote.Remote(f"shelf://{tmp_path}/silent.jpg", "", b""))
+
+
+def test_arrow_serves_a_scheme_that_fsspec_lacks(monkeypatch):
+    monkeypatch.setattr(filesystems, "_ARROW_SCHEMES", ("mock",))  # Arrow's own, in memory
+    with open_writer("jsonl", "mock:///box/in/a.jpg", settings={}, resume=False) as writer:
+        writer.write(*job()[1])
+    (item,) = Listing.of(["mock:///box"], None, addresses=True)
+    assert item.source == "mock:///box/in/a.jpg" and json.loads(remote.read(item)) == record(job()[1][0])
+
+
+def test_a_filesystem_that_is_not_installed(monkeypatch):
+    import fsspec
+
+    monkeypatch.setitem(
+        fsspec.available_protocols.__globals__["known_implementations"],
+        "absent",
+        {"class": "absent_package.Filesystem", "err": "Install absent-package"},
+    )
+    with pytest.raises(Unavailable, match="Install absent-package"):
+        filesystems.locate("absent://box")
+
+
+def write(format, out, *, resume=False, stop=None, settings=SETTINGS):
+    with open_writer(format, out, settings=settings, resume=resume) as writer:
+        for place, (result, stem) in enumerate(job(masked=True)):
+            if place == stop:
+                raise KeyboardInterrupt
+            if (result.source, result.frame) not in writer.done:
+                writer.write(result, stem)
+    return writer
+
+
+def read(format, path):
+    if format == "parquet":
+        rows = parquet.read_table(path).to_pylist()
+        return [{key: row[key] for key in row if key != "timestamp" or row["frame"] is not None} for row in rows]
+    files = sorted(path.glob("part-*")) if path.is_dir() else [path]
+    return [json.loads(line) for file in files for line in file.read_text().splitlines()]
+
+
+RECORDS = [record(result) for result, _ in job(masked=True)]
+PLACES = [("parquet", ""), ("parquet", "file://"), ("parquet", "shelf://"), ("jsonl", "shelf://")]
+
+
+@pytest.mark.parametrize(("format", "scheme"), PLACES)
+def test_one_file_appears_whole_or_not_at_all(tmp_path, format, scheme):
+    out = tmp_path / "new/found"
+    write(format, f"{scheme}{out}")
+    with pytest.raises(KeyboardInterrupt):
+        write(format, f"{scheme}{out}", stop=3)
+    with pytest.raises(BadInput, match="folder of parts"):
+        write(format, f"{scheme}{out}", resume=True)
+    assert read(format, out) == RECORDS and list(out.parent.iterdir()) == [out]
+
+
+@pytest.mark.parametrize(("format", "scheme"), [*PLACES, ("jsonl", "")])
+def test_a_folder_of_parts_is_resumed(tmp_path, monkeypatch, format, scheme):
+    monkeypatch.setattr("truebox.formats.parts.PART_RECORDS", 2)
+    out = f"{scheme}{tmp_path}/"
+    for stop in range(len(RECORDS)):
+        with pytest.raises(KeyboardInterrupt):
+            write(format, out, stop=stop)
+        (tmp_path / f".part-{(stop + 1) // 2:06d}.{format}.unfinished").write_text("what kill -9 leaves")
+        assert len(write(format, out, resume=True).done) == stop
+        assert read(format, tmp_path) == RECORDS
+    assert write(format, out, resume=True).failed == 1
+    with pytest.raises(BadInput, match="other settings"):
+        write(format, out, resume=True, settings={"conf": 0.9})
+    (tmp_path / f"part-000001.{format}").write_text("torn")
+    with pytest.raises(BadInput, match=r"part-000001.* is damaged"):
+        write(format, out, resume=True)
+    (tmp_path / f"part-000001.{format}").unlink()
+    with pytest.raises(BadInput, match=r"part-000001.* is missing"):
+        write(format, out, resume=True)
+
+
+def test_outputs_that_are_refused(tmp_path):
+    (theirs := tmp_path / "part-000000.parquet").write_text("another program's")
+    for said, (format, out) in {
+        "no record of": ("parquet", f"{tmp_path}/"),
+        "is a folder": ("parquet", tmp_path),
+        "standard output": ("parquet", None),
+        "Permission denied": ("jsonl", f"shelf://{tmp_path}/forbidden.jsonl"),
+        "COCO output cannot go": ("coco", f"shelf://{tmp_path}/found.json"),
+    }.items():
+        with pytest.raises(BadInput, match=said):
+            write(format, out)
+    assert list(tmp_path.iterdir()) == [theirs] and theirs.read_text() == "another program's"
+
+
+def test_a_run_beyond_what_is_held_in_memory_equals_one_within_it(cli, bundle, photos, tmp_path, monkeypatch):
+    folder = shutil.copytree(photos, tmp_path / "photos")
+    whole = cli("run", bundle, folder, folder / "scene-0020.jpg").out
+    monkeypatch.setattr("truebox.detect.listing._AT_ONCE", 5)
+    monkeypatch.setattr("truebox.formats.seen._MOST_IN_MEMORY", 3)
+    arguments = ("run", bundle, folder, folder / "scene-0020.jpg", "-o", out := tmp_path / "found.jsonl")
+    assert cli(*arguments).status == 0 and out.read_text() == whole
+    out.write_text("".join(whole.splitlines(keepends=True)[:9]))
+    assert "after 9 from" in cli(*arguments, "--resume").err and out.read_text() == whole
+    assert cli("run", bundle, folder, "-o", folder / "scene-0020.jpg").status == 2
+    assert cli("run", bundle, folder, "-o", tmp_path / "found.parquet").status == 0
+    assert read("parquet", tmp_path / "found.parquet") == [json.loads(line) for line in whole.splitlines()]
+
+
+def test_a_large_set_takes_any_file_name(monkeypatch):
+    monkeypatch.setattr("truebox.formats.seen._MOST_IN_MEMORY", 2)
+    seen, names = Seen(), ["a", "\udcff.jpg", "é", "A", "a'b", "\udcfe.jpg"]
+    for count, name in enumerate(names):
+        assert name not in seen and len(seen) == count
+        seen.add(name)
+        seen.add(name)
+    assert all(name in seen for name in names) and not seen._few
