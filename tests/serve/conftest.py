@@ -27,7 +27,7 @@ def segmenter(bundle, tmp_path_factory):
     proto.graph.output.append(onnx.helper.make_tensor_value_info("maps", onnx.TensorProto.FLOAT, [None, 30, 8, 8]))
     onnx.save(proto, model)
     masks = MaskDecoding(kind="logits", tensor="maps", space="box")
-    plan = Plan(recipe=plain.compiled.plan.recipe.but(masks=masks, class_names=NAMES), threads=1)
+    plan = Plan(recipe=plain.compiled.plan.recipe.but(masks=masks, class_names=NAMES), threads=1, streams=2)
     compiled = Planned(model, plan).compile(folder / "compiled")
     write_bundle(folder / "segmenter.truebox", compiled, model, plain.manifest.verdict, plain.manifest.machine)
     return folder / "segmenter.truebox"

@@ -23,7 +23,7 @@ from tritonclient.utils import InferenceServerException
 from tests.processes import wait_until
 from tests.serve.clients import assert_same, image_input
 from truebox.bundle.manifest import read_bundle
-from truebox.errors import BadInput
+from truebox.errors import BadInput, Unavailable
 
 
 @pytest.fixture(scope="module")
@@ -68,10 +68,17 @@ def test_the_model_against_a_stand_in_for_triton(cli, bundle, images, records, s
     class TritonError(Exception):
         INVALID_ARG, INTERNAL = "invalid", "internal"
 
+    class Tensor(tuple):
+        def __new__(cls, name, array):
+            return super().__new__(cls, (name, array))
+
+        from_dlpack = classmethod(__new__)
+        to_dlpack = as_numpy = lambda self: self[1]
+
     stand_in = SimpleNamespace(
         Logger=SimpleNamespace(log_info=print, log_warn=print),
         TritonError=TritonError,
-        Tensor=lambda name, array: (name, array),
+        Tensor=Tensor,
         InferenceResponse=lambda tensors=(), error=None: SimpleNamespace(as_numpy=dict(tensors).get, error=error),
         get_input_tensor_by_name=lambda request, name: SimpleNamespace(
             as_numpy=lambda: np.array(request[name], object)
@@ -96,6 +103,9 @@ def test_the_model_against_a_stand_in_for_triton(cli, bundle, images, records, s
     assert bad.error.args[0].startswith("image[1]: ") and bad.error.args[1] == "invalid"
     config.parameters["precision"].string_value = "int8"
     with pytest.raises(BadInput, match="the bundle's precision is fp32"):
+        initialize()
+    Tensor.as_numpy = lambda self: self[1][[0, 0, 0]]  # as Triton 2.51 does with NumPy 2
+    with pytest.raises(Unavailable, match="cannot work with NumPy"):
         initialize()
 
 

@@ -7,6 +7,7 @@ import typer
 
 from truebox.cli import options
 from truebox.errors import Status
+from truebox.media.limits import MAX_PIXELS
 from truebox.serve.limits import MEBIBYTE, Limits
 
 Bundle = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A folder that `truebox build` wrote.")]
@@ -31,7 +32,7 @@ def command(
         int, typer.Option(metavar="MIB", min=1, help="The largest body, as sent or decompressed.")
     ] = Limits.body // MEBIBYTE,
     max_pixels: Annotated[
-        int, typer.Option(metavar="N", min=1, max=120_000_000, help="The largest image.")
+        int, typer.Option(metavar="N", min=1, max=MAX_PIXELS, help="The largest image.")
     ] = Limits.pixels,
     overrides: options.Overrides = options.NONE,
 ) -> int:

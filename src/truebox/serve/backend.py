@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import cv2
+import numpy as np
 
-from truebox.errors import BadInput
+from truebox.errors import BadInput, Unavailable
 from truebox.overrides import Overrides
 from truebox.pipeline.subject import RUN_CONF, Settings
 from truebox.serve import protocol
@@ -26,6 +27,7 @@ class TritonPythonModel:
 
     def initialize(self, arguments: dict[str, str]) -> None:
         self._triton = importlib.import_module("triton_python_backend_utils")
+        _check_numpy(self._triton.Tensor)
         log = logging.getLogger("truebox")
         log.addHandler(_ToTriton(self._triton.Logger))
         log.setLevel(logging.INFO)
@@ -69,6 +71,13 @@ class TritonPythonModel:
             code = triton.TritonError.INVALID_ARG if refusal.status < 500 else triton.TritonError.INTERNAL
             return triton.InferenceResponse(error=triton.TritonError(refusal.message, code))
         return triton.InferenceResponse([triton.Tensor(each.name, arrays[each.name].copy()) for each in self._outputs])
+
+
+def _check_numpy(tensor: Any) -> None:
+    """A backend that predates NumPy 2 takes the size of every item to be 0, and then garbles tensors or crashes."""
+    sent = np.array([1.0, 2.0, 3.0])
+    if not np.array_equal(tensor.from_dlpack("copy", tensor("sent", sent).to_dlpack()).as_numpy(), sent):
+        raise Unavailable(f"This Triton cannot work with NumPy {np.__version__}.", "Use a Triton newer than 2.51.")
 
 
 class _ToTriton(logging.Handler):

@@ -1,7 +1,7 @@
 "use strict";
 const $ = (id) => document.getElementById(id);
 const LONGEST_SIDE = 1600;
-const colour = (classId) => `hsl(${(classId * 137.5 + 20) % 360} 90% 62%)`;
+const colour = (classId) => `oklch(78% 0.17 ${(classId * 137.5 + 55) % 360})`;
 let headers = {};
 let latest = 0;
 
