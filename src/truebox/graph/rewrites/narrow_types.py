@@ -18,8 +18,8 @@ _WIDE_OUTPUTS = ("If", "Loop", "Scan", "Shape", "Size")  # their types do not fo
 def narrow_types(draft: Draft, keep_io: bool = False) -> str:
     """Only what depends on the image changes: a compiler folds shape arithmetic away.
 
-    An operator that ONNX defines for 64 bits alone, such as TopK, gets a Cast beside it. Whether the values fit in 32
-    bits is for the gate to show.
+    An operator that ONNX defines for 64 bits alone, such as TopK, gets a Cast beside it. What is made from a constant
+    beyond 32 bits stays wide; whether the other values fit is for the gate to show.
     """
     model = edit.copy_of(draft.model)
     edit.infer_shapes(model)
@@ -43,7 +43,9 @@ def narrow_types(draft: Draft, keep_io: bool = False) -> str:
         edit.replace(value, wide)
         value.type, narrow[wide] = ir.TensorType(_NARROW[_dtype(wide)]), value
 
-    nodes = [node for node in graph if any(value in data for value in node.outputs)]
+    large = flow.downstream(filter(_is_large, edit.values_of(graph)), _stays_large)
+    nodes = [node for node in graph if data.intersection(node.outputs) and not large.intersection(node.inputs[:1])]
+    nodes = [node for node in nodes if not large.intersection(node.outputs)]
     ports = [] if keep_io else [value for value in graph.inputs if value.dtype in _NARROW]
     for value in [value for value in ports if not value.is_graph_output()]:
         retype(value)
@@ -58,7 +60,7 @@ def narrow_types(draft: Draft, keep_io: bool = False) -> str:
         for value in results:
             retype(value)
     for index, value in enumerate([] if keep_io else list(graph.outputs)):
-        if value.dtype in _NARROW:
+        if value.dtype in _NARROW and value not in large:
             ports.append(value)
             graph.outputs[index] = last = edit.insert(graph, "Identity", [narrowed(value)])
             edit.take_name(value, last)
@@ -100,8 +102,18 @@ def _narrowable(node: ir.Node, opset: int) -> tuple[list[int], list[ir.Value]]:
 
 
 def _fits(value: ir.Value, allowed: list[str] | tuple[()]) -> bool:
-    if value.dtype not in _NARROW or _SPELT[_dtype(value)] not in allowed:
-        return False
-    array = edit.constant(value)
+    return value.dtype in _NARROW and _SPELT[_dtype(value)] in allowed and not _is_large(value)
+
+
+def _stays_large(node: ir.Node) -> bool:
+    """A Slice that runs to the end has the largest integer as its bound, and hands on none of it."""
+    return node.outputs[0].dtype in _NARROW and not (
+        node.op_type == "Slice" and edit.constant(node.inputs[2]) is not None
+    )
+
+
+def _is_large(value: ir.Value) -> bool:
+    """Whether it is a constant that 32 bits cannot hold."""
+    array = edit.constant(value) if value.dtype in _NARROW else None
     limit = 2**31 - 1 if value.dtype == ir.DataType.INT64 else float(np.finfo(np.float32).max)
-    return array is None or bool((np.abs(array[np.isfinite(array)].astype(np.float64)) <= limit).all())
+    return array is not None and bool((np.abs(array[np.isfinite(array)].astype(np.float64)) > limit).any())

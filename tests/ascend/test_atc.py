@@ -1,0 +1,118 @@
+import os
+import sysconfig
+import time
+
+import numpy as np
+import onnx.parser
+import onnx_ir as ir
+import psutil
+import pytest
+
+from tests.ascend import graphs
+from truebox.errors import BadInput, Declined, Refused
+from truebox.graph.draft import Draft
+from truebox.graph.rewrites.narrow_types import narrow_types
+from truebox.graph.rewrites.one_opset import one_opset
+from truebox.pipeline.models import compile_reference
+from truebox.pipeline.worker import Worker
+from truebox.runtimes.ascend import atc, chips
+from truebox.trial.reading import _NO_RECIPE
+
+
+@pytest.mark.parametrize(
+    ("printed", "status", "said"),
+    [
+        ("ATC run failed\nE19999: Inner Error!\nEZ3002: Optype [Mod] is unsupported", 255, "EZ3002.*no kernel"),
+        ("E10052: 2025-01-01 AIPP configuration is invalid.", 255, "aipp check"),
+        (
+            "W11001: Op [a] is slow\nE19999: Inner Error!\n  InferShape of Reshape_3 failed",
+            255,
+            "Reshape_3.*ascend/log",
+        ),
+        ("E40001: Python is missing", 255, "Look E40001 up"),
+        ("ModuleNotFoundError: No module named 'decorator'", 1, "status 1.*decorator"),
+        ("ATC run success", 0, "wrote no model"),
+    ],
+)
+def test_errors_become_advice(printed, status, said):
+    with pytest.raises(Refused, match=said):
+        raise atc.refusal(printed, status)
+
+
+def test_atc_ends_with_the_worker_that_started_it(cann, tmp_path):
+    cann(sleep=600)
+    with Worker() as worker:
+        worker.send(("call", atc.run, ([], tmp_path)))
+        deadline = time.monotonic() + 120
+        while not cann.runs() and time.monotonic() < deadline:
+            time.sleep(0.05)
+        compiler = psutil.Process(cann.runs()[0]["pid"])
+    while time.monotonic() < deadline:
+        try:
+            if compiler.status() == psutil.STATUS_ZOMBIE:
+                return
+        except psutil.NoSuchProcess:
+            return
+        time.sleep(0.05)
+    compiler.kill()
+    pytest.fail("ATC outlived the worker")
+
+
+def test_atc_is_not_given_this_pythons_libraries(monkeypatch):
+    paths = [sysconfig.get_path("stdlib"), "/usr/local/Ascend/python/site-packages", sysconfig.get_path("purelib")]
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(paths))
+    assert atc._environment()["PYTHONPATH"] == paths[1]
+
+
+def test_chips_are_spelt_as_atc_spells_them():
+    assert [*map(chips.spelt, ("310p3", "ascend910prob", "Ascend910_9391"))] == [
+        *("Ascend310P3", "Ascend910ProB", "Ascend910_9391")
+    ]
+    assert chips.same_chip("Ascend710", "Ascend310P3")
+    assert not chips.same_family("Ascend310", "Ascend310P3")
+    assert not chips.same_family("Ascend910B", "Ascend910B1")
+    with pytest.raises(BadInput, match="npu-smi"):
+        chips.spelt("Atlas 300V")
+
+
+def draft_of(text):
+    model = ir.from_proto(onnx.parser.parse_model(text))
+    return Draft(model, _NO_RECIPE, compile_reference)
+
+
+@pytest.mark.parametrize("keep_io", [False, True])
+def test_narrowing_changes_types_and_no_value(keep_io):
+    draft = draft_of("""
+        <ir_version: 8, opset_import: ["": 13]>
+        g (float[1,12] x, int64[1,1] base) => (int64[1,3] labels, float[1,3] picked, int64[1,3] huge)
+        <int64[1] k = {3}, int64 four = {4}, int64 far = {5000000000}, double third = {0.25}> {
+            best, at = TopK(x, k)
+            row = Div(at, four)
+            labels = Add(row, base)
+            huge = Add(row, far)
+            taken = GatherElements<axis=1>(x, row)
+            wide = Cast<to=11>(taken)
+            scaled = Mul(wide, third)
+            picked = Cast<to=1>(scaled)
+        }""")
+    x = np.random.default_rng(0).random((1, 12), np.float32)
+    before = draft.compile(draft.model)({"x": x, "base": np.array([[7]])})
+    narrow_types(draft, keep_io)
+    dtype = np.int64 if keep_io else np.int32
+    after = draft.compile(draft.model)({"x": x, "base": np.array([[7]], dtype)})
+    assert after["labels"].dtype == dtype
+    for name in before:
+        np.testing.assert_array_equal(after[name], before[name])
+    ir.passes.common.ShapeInferencePass()(draft.model)
+    types = {node.op_type: node.inputs[-1].dtype for node in draft.model.graph}
+    assert types["Div"] == types["GatherElements"] == ir.DataType.INT32
+    assert types["Mul"] == ir.DataType.FLOAT
+
+
+def test_unused_imports_go_and_used_ones_are_named(tmp_path):
+    draft = draft_of(onnx.printer.to_text(onnx.load(graphs.mirror(tmp_path / "m.onnx", imports='"": 13, "ms": 1'))))
+    one_opset(draft)
+    assert draft.model.opset_imports == {"": 13}
+    next(iter(draft.model.graph)).domain = "ms"
+    with pytest.raises(Declined, match="from the domain ms"):
+        one_opset(draft)

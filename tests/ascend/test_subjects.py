@@ -1,0 +1,108 @@
+"""A user's own .om and their own ATC command."""
+
+import json
+
+import pytest
+
+from tests.ascend import graphs
+from tests.builder.yolos import write_yolo
+from truebox.demo import MODEL
+from truebox.recipe import Preprocessing
+
+PRE = Preprocessing(tensor="images", size=(128, 128))
+REPORTED = (
+    'atc --model=yolo.onnx --framework=5 --output=yolo \\\n --input_shape="images:-1,3,256,256" '
+    '--soc_version=Ascend310 --output_type=FP16 --insert_op_conf=aipp_ok_yuv.cfg --dynamic_batch_size="1,2,4"'
+)
+SOUND = "atc --model yolo.onnx --framework 5 --output yolo --soc_version=Ascend310P3"
+
+
+def own(folder, camera):
+    shapes, flags = "images:-1,3,128,128;orig_target_sizes:-1,2", ("--dynamic_batch_size=1,2,4", "--output_type=FP16")
+    path = graphs.compiled(folder, MODEL, "Ascend310P3", shapes, *flags, aipp=graphs.aipp_text(camera, PRE))
+    return path, "--aipp", folder / "aipp.cfg", "--input", "nv12"
+
+
+@pytest.fixture(scope="module")
+def om(tmp_path_factory):
+    return own(tmp_path_factory.mktemp("om"), "nv12")
+
+
+@pytest.fixture(scope="module")
+def yolo(tmp_path_factory):
+    return write_yolo(tmp_path_factory.mktemp("yolo") / "yolo.onnx", "yolov5")
+
+
+def test_it_is_verified_at_its_gears_and_between_them(cli, om, photos):
+    verdict = cli("verify", MODEL, *om, "--images", photos, "--batch", "1,2,3,4", "--json").json
+    assert (verdict["verdict"], verdict["candidate"]["precision"]) == ("pass", "fp16")
+    assert "never been tried on a chip" in verdict["candidate"]["detail"]
+    assert "AIPP" not in verdict["reference"]["detail"]
+
+
+def test_it_is_recognised_and_run_alone(cli, om, photos):
+    found, expected = (
+        [len(json.loads(line)["detections"]) for line in cli("run", *subject, photos, "--conf", "0.6").out.splitlines()]
+        for subject in (om, (MODEL,))
+    )
+    assert found == expected
+    assert sum(found) > 50
+    assert "--aipp FILE" in cli("run", om[0], photos).err
+
+
+def test_bench_splits_the_copies_from_the_execution(cli, om, photos):
+    plain, chip = cli("bench", MODEL, *om, "--images", photos, "--seconds", "0", "--json").json["subjects"]
+    assert "copies" not in plain["stages_ms"]
+    assert "AIPP" not in plain["detail"]
+    assert all(chip["stages_ms"][stage] > 0 for stage in ("decoding", "copies", "inference", "post-processing"))
+    assert chip["bottleneck"] == max(chip["stages_ms"], key=chip["stages_ms"].get)
+
+
+def test_diagnose_names_the_wrong_field(cli, photos, tmp_path):
+    diagnosis = cli("diagnose", MODEL, *own(tmp_path, "nv21"), "--images", photos, "--json").json
+    assert diagnosis["verdict"] == "fail"
+    assert "rbuv_swap_switch: false" in diagnosis["causes"][0]["repair"]
+
+
+def test_inspect_reads_the_header_without_a_chip(cli, cann, om, tmp_path):
+    cann(devices=0)
+    found = cli("inspect", om[0], "--json").json
+    assert found["header"]["soc_version"] == "Ascend310P3"
+    assert "--dynamic_batch_size=1,2,4" in found["header"]["atc_cmdline"]
+    (tmp_path / "not.om").write_bytes(MODEL.read_bytes())
+    assert "is not an Ascend model" in cli("inspect", tmp_path / "not.om").err
+
+
+def test_the_reported_command_is_explained(cli, cann, yolo):
+    cann(devices=0)
+    review = cli("inspect", yolo, "--atc", REPORTED, "--soc", "310P3")
+    assert review.status == 1
+    for said in ("export batch size baked in", "your chip is Ascend310P3", "steps of 0.125 px", "Case node", "uint8"):
+        assert said in review.out
+    assert "Atlas 300I Pro" in cli("inspect", yolo, "--atc", REPORTED).out
+    assert not cann.runs()
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        ("", None),
+        ("--input_shape=images:1,3,256,256 --log=error > log.txt", None),
+        ("--precision_mode=force_fp16 --precision-mode-v2=origin", "exclude each other"),
+        ("--input_shape=images:-1,3,256,256 --dynamic_batch_size=1,2 --dynamic_dims='1;2'", "exclude each other"),
+        ("--input_shape=images:-1,3,256,256 --dynamic_batch_size=4", "from 2 to 100"),
+        ("--input_shape=images:1,3,256,256 --dynamic_batch_size=1,2", "batch axis must be -1"),
+        ("--input_shape=images:1,3,320,320", "export size baked in"),
+        ("--input_shape=images:1,3,-1,-1 --dynamic_image_size=256,256;320,320", "shell ends the command"),
+        ("--input_shape=input:1,3,256,256", "has no input input"),
+        ("--input_shape=images:1,256,256,3", "Keep the model's layout"),
+        ("--framework=3", "it is 5"),
+        ("--insert_op_conf=small.cfg", "AIPP gives 128x128 and the model takes 256x256"),
+    ],
+)
+def test_a_review_finds_each_error_and_no_other(cli, yolo, flags, said):
+    yolo.with_name("small.cfg").write_text(graphs.aipp_text("nv12", PRE))
+    review = cli("inspect", yolo, "--atc", f"{SOUND} {flags}", "--json")
+    errors = [finding["sentence"] for finding in review.json["atc"] if finding["severity"] == "error"]
+    assert review.status == bool(said)
+    assert said in errors[0] if said else not errors
