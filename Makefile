@@ -2,13 +2,23 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-vendors test-gpu test-ascend lint
+.PHONY: demo test test-frameworks test-vendors test-gpu test-ascend lint
 
 demo: $(VENV)/installed
 	$(BIN)/truebox demo -o truebox-demo
 
 test: $(VENV)/installed
 	$(BIN)/pytest
+
+# PyTorch and Paddle, each in an environment of its own. PyTorch's takes several GB.
+test-frameworks: $(VENV)/installed $(VENV)/framework-torch/installed $(VENV)/framework-paddle/installed
+	TRUEBOX_TEST_TORCH=$(VENV)/framework-torch/bin/python TRUEBOX_TEST_PADDLE=$(VENV)/framework-paddle/bin/python \
+		$(BIN)/pytest tests/frameworks
+
+$(VENV)/framework-%/installed: tests/frameworks/requirements-%.txt | $(VENV)/installed
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
+	touch $@
 
 # NVIDIA's real packages, with no GPU. Linux x86-64, and gcc.
 test-vendors: $(VENV)/vendors/installed

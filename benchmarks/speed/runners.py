@@ -116,6 +116,24 @@ def _ultralytics(model: str, task: str, size: str) -> Work:
     return lambda files: sum(len(yolo.predict(str(path), **options)[0]) for path in files)
 
 
+def _eager(name: str) -> Work:
+    """A Hugging Face detector, as its model card runs it."""
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    import torch
+    from PIL import Image
+    from transformers import AutoImageProcessor, AutoModelForObjectDetection
+
+    processor, model = AutoImageProcessor.from_pretrained(name), AutoModelForObjectDetection.from_pretrained(name)
+
+    @torch.inference_mode()
+    def count(path: Path) -> int:
+        image = Image.open(path).convert("RGB")
+        outputs = model(**processor(images=image, return_tensors="pt"))
+        return len(processor.post_process_object_detection(outputs, 0.25, [image.size[::-1]])[0]["scores"])
+
+    return lambda files: sum(map(count, files))
+
+
 def _serve(kind: str, *arguments: str) -> None:
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
@@ -125,6 +143,7 @@ def _serve(kind: str, *arguments: str) -> None:
         "engine": _engine,
         "decoder": _decoder,
         "ultralytics": _ultralytics,
+        "eager": _eager,
     }
     work = makers[kind](*arguments)
     for line in sys.stdin:
