@@ -219,8 +219,9 @@ FULL_MASKS = """
     hw = Div(im_shape, scale_factor) rounded = Round(hw) whole = Cast<to=7>(rounded)
     lead = Constant<value=int64[1,2] {1,100}>() both = Concat<axis=1>(lead, whole) sizes = Squeeze(both)
     large = Resize<mode="linear">(small, , , sizes) likely = Sigmoid(large) half = Constant<value_float=0.5>()
-    inside = Greater(likely, half) ints = Cast<to=6>(inside) zero = Constant<value_ints=[0]>()
-    masks = Squeeze(ints, zero)
+    alias = Identity(likely) inside = Greater(alias, half) ones = Cast<to=1>(inside)
+    any = Constant<value_ints=[-1]>() last = Shape<start=2>(ones) stack = Concat<axis=0>(any, last)
+    flat = Reshape(ones, stack) masks = Cast<to=6>(flat)
 """
 
 
@@ -260,14 +261,14 @@ def ppyoloe(m, variant):
     )
 
 
-@form("picodet", "whole", "no-nms", "raw")
+@form("picodet", "whole", "no-nms", "no-nms-unpruned", "raw")
 def picodet(m, variant):
     if variant == "whole":
         return paddle_rows(m, ["scale_factor"], ["NonMaxSuppression", "depthwise"])
-    if variant == "no-nms":
+    if variant.startswith("no-nms"):
         table = m.rows(m.cells((8, 16, 32, 64)), [*BOX, *m.scores()], (70, 70, 90, 90))
         outputs = {"boxes": table[..., :4], "scores": table[..., 4:].transpose(0, 2, 1)}
-        unused = {"scale_factor": PADDLE_SIDES["scale_factor"]}
+        unused = {"scale_factor": PADDLE_SIDES["scale_factor"]} if variant.endswith("unpruned") else {}
         return m.graph(outputs, image="image", sides=unused, marks=["depthwise"])
     outputs = {}
     for stride in (8, 16, 32, 64):

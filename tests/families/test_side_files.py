@@ -6,6 +6,7 @@ import yaml
 from tests.families.forms import FORMS, Maker
 from tests.families.graphs import recognised
 from truebox.errors import BadInput
+from truebox.families.known.paddle_side_file import write_infer_cfg
 from truebox.recipe import Nms
 
 PADDLE = """\
@@ -144,3 +145,20 @@ def test_hugging_face_files_for_another_model_are_ignored(tmp_path):
     recognition = beside(tmp_path, files, "hugging_face sigmoid")
     assert len(recognition.recipes) == 2
     assert [note.split(":")[0] for note in recognition.notes[:2]] == [f"Ignored {name}" for name in reversed(files)]
+
+
+@pytest.mark.parametrize("form", ["paddle_detr", "ppyoloe whole", "picodet whole", "picodet raw"])
+def test_a_written_paddle_file_gives_its_recipe_back(tmp_path, form):
+    recipe = beside(tmp_path, {}, form).recipes[-1].fed(filter="linear").but(class_names=("no", "007", "猫"))
+    assert write_infer_cfg(tmp_path, recipe) == []
+    (again,) = beside(tmp_path, {}, form).recipes
+    assert (again.origin, again.preprocessing, again.class_names) == (
+        "infer_cfg.yml",
+        recipe.preprocessing,
+        recipe.class_names,
+    )
+
+
+def test_a_recipe_that_paddles_file_cannot_express_gets_none(tmp_path):
+    (note,) = write_infer_cfg(tmp_path, beside(tmp_path, {}).recipes[0].fed(channels="bgr"))
+    assert "cannot express" in note and not (tmp_path / "infer_cfg.yml").exists()

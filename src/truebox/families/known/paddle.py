@@ -64,6 +64,16 @@ def stated_size(side_files: SideFiles) -> tuple[int, int] | None:
     return resize.size if resize else None
 
 
+def stated_architecture(side_files: SideFiles) -> str:
+    found = _config(side_files)
+    return found[1].arch if found else ""
+
+
+def is_outline(clues: Clues) -> bool:
+    """An engine or an eager model shows its inputs and outputs, and not what lies between."""
+    return clues.has("Compiled")
+
+
 def from_paddle(clues: Clues) -> bool:
     exported = "paddle" in (clues.model.producer_name or "").lower()
     return exported or clues.takes("scale-hw") or clues.base.tensor == "image" or clues.asked

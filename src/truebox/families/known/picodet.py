@@ -3,19 +3,34 @@
 from __future__ import annotations
 
 from truebox.families.clues import Clues, are_probabilities
-from truebox.families.known.paddle import NORMALISED, PLAIN, listed_rows, paddle_recipes, rows_before_nms
-from truebox.recipe import Grid, Level, Recipe
+from truebox.families.known.paddle import (
+    NORMALISED,
+    PLAIN,
+    is_outline,
+    listed_rows,
+    paddle_recipes,
+    rows_before_nms,
+    stated_architecture,
+)
+from truebox.recipe import Dense, Grid, Level, Recipe
 
 
 def propose(clues: Clues) -> list[Recipe]:
     if heads := _raw_heads(clues):
         return paddle_recipes(clues, "picodet", NORMALISED, heads)
-    # With post-processing it has PP-YOLOE's signature, but only PicoDet is built of depthwise convolutions.
-    depthwise = any(node.attributes.get_int("group", 1) > 1 for node in clues.nodes("Conv"))
-    if not (depthwise or clues.asked) or len(clues.outputs) > 2:
+    decoding = (listed_rows(clues) or rows_before_nms(clues)) if len(clues.outputs) <= 2 else None
+    if decoding is None or not (clues.asked or _is_picodet(clues)):
         return []
-    decoding = listed_rows(clues) or rows_before_nms(clues)
-    return paddle_recipes(clues, "picodet", NORMALISED | PLAIN, decoding) if decoding else []
+    if isinstance(decoding, Dense) and is_outline(clues):  # without NMS, it never reads `scale_factor`
+        decoding = decoding.but(box_space="network")
+    return paddle_recipes(clues, "picodet", NORMALISED | PLAIN, decoding)
+
+
+def _is_picodet(clues: Clues) -> bool:
+    """With post-processing it has PP-YOLOE's signature, but only PicoDet is built of depthwise convolutions."""
+    if is_outline(clues):
+        return stated_architecture(clues.side_files) in ("PicoDet", "GFL")
+    return any(node.attributes.get_int("group", 1) > 1 for node in clues.nodes("Conv"))
 
 
 def _raw_heads(clues: Clues) -> Grid | None:

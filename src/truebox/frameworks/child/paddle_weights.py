@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -68,7 +69,7 @@ def _fits(saved: Any, wanted: Any) -> bool:
 
 def _arrays(path: str, trust_code: bool) -> dict[str, np.ndarray]:
     try:
-        with open(path, "rb") as file:
+        with Path(path).open("rb") as file:
             saved = (pickle.Unpickler if trust_code else _ArraysOnly)(file, encoding="latin1").load()
     except (Problem, ImportError):
         raise
