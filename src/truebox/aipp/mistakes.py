@@ -97,7 +97,9 @@ def _size(op: Op, needs: Needs) -> Iterator[Finding]:
         fields |= {"crop": False, **dict(zip(schema.SOURCE, inner, strict=True))}
     if wrong := [name for name, value in fields.items() if op[name] != value]:
         why = simulator.misfit(op, needs.size) or f"The model takes {needs.size[0]}x{needs.size[1]}."
-        yield Finding("resize-mismatch", f"{_listed(op, wrong)}. {why}", fields, "Resize the frames to match.")
+        advice = "Resize the frames to match, or crop them if their rows are padded."
+        advice += " If ATC is given the model at another size, say so with --size." if needs.pre else ""
+        yield Finding("resize-mismatch", f"{_listed(op, wrong)}. {why}", fields, advice)
 
 
 def _colour(op: Op, needs: Needs) -> Iterator[Finding]:

@@ -11,6 +11,7 @@ from truebox.aipp.camera import Camera, colours_named
 from truebox.aipp.file import AippFile, Op
 from truebox.aipp.lint import Finding, lint
 from truebox.aipp.mistakes import Needs, known_matrix, mistakes
+from truebox.errors import BadInput
 
 _OF_PIXELS = ("channel-order", "value-range", "double-normalisation")
 
@@ -49,6 +50,8 @@ def review(
         file = file.edited(finding.block, finding.right)
     op, camera = file.ops[block], needs.camera
     if op["aipp_mode"] == "dynamic":
+        if dump:
+            raise BadInput("A dynamic file does not say what it is sent.", "Leave out --sent, or check a static file.")
         return Review((*findings, *lint(file), *_room(op, needs, batch)), file, block, camera)
 
     is_bytes = op["input_format"] in schema.BYTES_PER_PIXEL

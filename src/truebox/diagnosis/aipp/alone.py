@@ -40,7 +40,7 @@ class Linted:
             {"kind": f.kind, "confirmed": f.certain, "evidence": f.problem, "nodes": [], "repair": f.repair}
             for f in self.findings
         ]
-        unused = {"ruled_out": [], "layer_errors": [], "ladder": None, "fixed": None, "fix_note": None}
+        unused: dict[str, Any] = {"ruled_out": [], "layer_errors": [], "ladder": None, "fixed": None, "fix_note": None}
         return {**verdict.to_json(), "causes": causes, **unused, **extras(self.file, self.findings)}
 
 

@@ -127,7 +127,8 @@ class Check:
         with staged(output) as draft:
             draft.write_bytes(right.to_bytes())
         gears = f" It was gated at {_gears(self.batches)}." if self.batches else ""
-        return self._diagnosis(trial, causes, fixed=output, fix_note=f"With it, {_outcome(after)}{gears}")
+        note = f"With it, {_outcome(after)}{gears} Only values were changed, so look over the comments."
+        return self._diagnosis(trial, causes, fixed=output, fix_note=note)
 
     def _dynamic(self, errors: list[Finding], output: Path | None) -> Diagnosis:
         reason = (
