@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from truebox.builder import shortcuts
@@ -11,6 +12,7 @@ from truebox.builder.exploring import add_shortcuts, repairs_in_time, too_few
 from truebox.builder.mixed import try_int8
 from truebox.builder.preparing import Prepared, Target, prepare
 from truebox.builder.search import Attempt, Search
+from truebox.errors import BadInput, Crashed
 from truebox.pipeline.models import Planned
 from truebox.plan import Precision, Step
 from truebox.runtimes.base import Support
@@ -33,10 +35,14 @@ def explore(search: Search, model: Planned, supports: list[Support]) -> None:
         if too_few(search):
             return
     if search.best is None and floats:  # a rewrite may have harmed it
-        plain = worker.call(prepare, model, wishes, False, GPU)
+        plain = worker.call(prepare, model, wishes, False)
         for name in names:
             _first_to_pass(search, plain, name, floats[-1:], ", graph as it is")
         prepared = plain if search.best else prepared
+    if wishes.runtime and search.attempts and not any(attempt.trial for attempt in search.attempts):
+        with suppress(BadInput, Crashed):  # if it is the GPU that is lacking, the build stops and says so
+            if compiled := search.attempts[0].compiled:
+                search.lab.open(compiled)
     if wishes.allows("int8") and "tensorrt" in names and search.best is None:
         _try_int8(search, prepared)
     _try_batches(search, prepared)

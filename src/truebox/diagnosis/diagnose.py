@@ -11,6 +11,7 @@ from typing import Unpack
 import numpy as np
 
 from truebox.diagnosis.account import causes_of, ruled_out
+from truebox.diagnosis.aipp.blame import blame_aipp
 from truebox.diagnosis.engines.climbing import Climb, climb_from
 from truebox.diagnosis.engines.findings import conclude
 from truebox.diagnosis.engines.rebuilding import rebuilds
@@ -85,6 +86,8 @@ def diagnose_pair(
         return Diagnosis(trial, fix_note="There is no fault to repair." if output else None)
     if not verdict.detections and not verdict.broken:
         return Diagnosis(trial, fix_note="These images show no fault to repair." if output else None)
+    if blamed := blame_aipp(lab, reference, candidate, trial, output is not None):
+        return blamed
     require_one_model(reference, candidate)
     sides = _party(lab, reference), _party(lab, candidate)
     if not sides[1].runs and (slots := wrong_slots(trial, lab.rules)):

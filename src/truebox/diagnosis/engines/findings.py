@@ -68,7 +68,7 @@ def _slowdown(climb: Climb, chosen: Built | None) -> float | None:
 
 
 def _rung(built: Built, chosen: bool) -> Rung:
-    name = built.change.repair if built.change else f"Rebuilt as it is, in {built.subject.plan.precision}."
+    name = built.change.repair if built.change else f"As it is, in {built.subject.plan.precision}."
     return Rung(
         name,
         built.verdict.verdict if built.verdict is not None else "fail",

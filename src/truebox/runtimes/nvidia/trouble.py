@@ -61,7 +61,7 @@ def _of_the_machine(facts: Facts) -> Iterator[Problem]:
     elif facts.cuda is None and facts.cards:
         yield Problem("no-driver", "There is no NVIDIA driver: its library, libcuda, does not load.", _INSTALL_DRIVER)
     elif facts.cuda is None:
-        cure = f"If it has one: {_INSTALL_DRIVER[0].lower()}{_INSTALL_DRIVER[1:]}"
+        cure = "If it has one, install the driver, or start the container with `--gpus all`."
         yield Problem("no-driver", "This machine shows no NVIDIA GPU, and has no NVIDIA driver.", cure)
     elif facts.status == _STUB:
         message = "The libcuda that loads is the CUDA toolkit's stub, not the driver."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import platform
 import tempfile
@@ -75,7 +76,7 @@ class TensorRt(Runtime):
             settings = (name, options.tf32, options.workspace, options.weak and options.float, profile)
             key = f"{cache.key(target, settings, files=sorted(Path(scratch).iterdir()))}.engine"
             if not (engine := cache.recall(key)):
-                logging.getLogger("truebox").info("Building a TensorRT engine (%s). It can take minutes.", name[8:])
+                _announce()
                 timings = f"{cache.key(target)}.timings"
                 engine, learnt = build(graph, name, options, profile, precision, plan.device, cache.recall(timings))
                 cache.remember(timings, learnt)
@@ -100,6 +101,11 @@ class TensorRt(Runtime):
 
     def header(self, path: Path) -> dict[str, str]:
         return _header(path, _read(path))
+
+
+@functools.cache
+def _announce() -> None:
+    logging.getLogger("truebox").info("TensorRT can take minutes over an engine. Each is kept for the next time.")
 
 
 def _read(path: Path) -> bytes:

@@ -1,0 +1,61 @@
+"""ONNX Runtime's CUDA provider is used, or the command stops."""
+
+import pytest
+
+from truebox.demo import MODEL
+from truebox.pipeline.worker import Worker
+from truebox.runtimes import support_of
+
+CUDA = f"{MODEL}@onnxruntime-cuda"
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_it_runs_through_io_binding_and_says_how(gpu, cli, scenes, precision):
+    gpu.plant(on_cpu=["Shape", "GridSample"])
+    verdict = cli("verify", MODEL, f"{CUDA}:{precision}", "--images", scenes, "--batch", "3", "--json").json
+    ran = verdict["candidate"]
+    assert (verdict["verdict"], ran["runtime"], ran["device"], ran["precision"]) == (
+        "pass",
+        "onnxruntime-cuda",
+        "cuda:0",
+        precision,
+    )
+    assert "2 GridSample nodes on the CPU; untried on hardware" in ran["detail"]
+    assert ("TF32" in ran["detail"]) == (precision == "fp32")
+
+
+def test_tf32_can_be_turned_off(gpu, cli, scenes, bundle, tmp_path):
+    from truebox.plan import Plan
+
+    plan = Plan.model_validate_json((bundle / "plan.json").read_text())
+    (path := tmp_path / "plan.json").write_text(
+        plan.but(runtime="onnxruntime-cuda", options={"tf32": False}).model_dump_json()
+    )
+    assert cli("build", MODEL, "--images", scenes, "--plan", path, "-o", tmp_path / "m.truebox").status == 0
+    assert gpu.events[-1] == {"provider": {"device_id": "0", "use_tf32": "0"}}
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [({"on_cpu": ["Conv", "FusedConv"]}, "Conv nodes on the CPU"), ({"failing": ["provider"]}, "did not start")],
+)
+def test_given_the_cpu_it_stops(gpu, cli, warm, scenes, settings, words):
+    warm.call(support_of, "onnxruntime-cuda")
+    gpu.plant(**settings)
+    for command in (("run", CUDA, scenes), ("verify", MODEL, CUDA, "--images", scenes)):
+        done = cli(*command)
+        assert (done.status, done.out) == (4, "") and words in done.err
+
+
+def test_a_build_that_asked_for_the_gpu_and_got_the_cpu_exits_4(gpu, cli, scenes, tmp_path):
+    gpu.plant(on_cpu=["Conv", "FusedConv"])
+    done = cli("build", MODEL, "--images", scenes, "--runtime", "onnxruntime-cuda", "-o", tmp_path / "m.truebox")
+    assert done.status == 4 and "Conv nodes on the CPU" in done.err
+
+
+def test_a_provider_that_starts_and_cannot_compute_is_unavailable(gpu):
+    from truebox.errors import Unavailable
+
+    gpu.plant(failing=["kernels"])
+    with Worker() as worker, pytest.raises(Unavailable):
+        worker.call(support_of, "onnxruntime-cuda")

@@ -1,0 +1,107 @@
+"""What TensorRT would be handed obeys its rules, and still sees the same things."""
+
+import importlib
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+import pytest
+
+from tests.graph.helpers import compile, parse
+from tests.nvidia.test_driver import RECIPE
+from truebox.builder.mixed import quantised
+from truebox.builder.nvidia import GPU
+from truebox.builder.preparing import prepare
+from truebox.builder.wishes import Wishes
+from truebox.demo import MODEL
+from truebox.gate.rules import judge
+from truebox.gate.verdict import Observed, Rules
+from truebox.graph.files import save_graph
+from truebox.graph.hazards import hazards
+from truebox.media.sources import expand
+from truebox.overrides import Overrides
+from truebox.pipeline.models import Planned
+from truebox.pipeline.subject import LOW_CONF, Settings
+from truebox.plan import Plan
+from truebox.runtimes.nvidia.precision import precision_of
+from truebox.runtimes.tensorrt.lowering import lowered
+from truebox.trial.subjects import resolve
+
+
+@pytest.fixture
+def objections(gpu):
+    return lambda model: list(importlib.import_module("miscompiler").objections(ir.to_proto(model)))
+
+
+def observe(subject, items):
+    with subject.open() as pipeline:
+        return Observed(list(pipeline.stream(items, Settings(conf=LOW_CONF, strict=True))), pipeline.ran)
+
+
+def check(model, items, forms, objections, path):
+    reference = resolve(model, Overrides(), items[:3], None).subject
+    trusted, tuned = observe(reference, items), prepare(reference, Wishes(), True, GPU).subject.but(runtime="tensorrt")
+    half = tuned.but(precision="fp16")
+    subjects = {
+        "as it is": reference.but(runtime="tensorrt"),
+        "fp32": tuned,
+        "fp16": half,
+        "gathers": replace(half, plan=half.plan.then("gridsample-as-gathers")).but(options={"static_batch": True}),
+        "int8": quantised(replace(half, calibration=tuple(items[:8]))),
+    }
+    for form in forms:
+        draft, _ = subjects[form].draft()
+        graph = lowered(draft.model, subjects[form].plan)
+        assert objections(graph) == [], form
+        assert not [hazard for hazard in hazards(graph) if hazard.kind.startswith("tensorrt")], form
+        assert precision_of(graph)[0] == subjects[form].plan.precision
+        save_graph(graph, path)
+        verdict = judge(trusted, observe(Planned(path, Plan(recipe=draft.recipe)), items), Rules())
+        assert verdict.passed, (form, verdict.reasons)
+
+
+def test_the_demo_model(objections, scenes, tmp_path):
+    check(MODEL, list(expand(scenes)), ("as it is", "fp32", "fp16", "gathers", "int8"), objections, tmp_path / "m.onnx")
+
+
+@pytest.mark.parametrize(
+    ("name", "forms"), [("deimv2_atto", ["gathers"]), ("yolov5n", ["as it is"]), ("yolox_nano", ["fp16"])]
+)
+def test_real_models(objections, data, tmp_path, name, forms):
+    items = list(expand(data / "coco/images"))[:8]
+    check(data / "models" / f"{name}.onnx", items, forms, objections, tmp_path / "m.onnx")
+
+
+@pytest.mark.parametrize(("more", "operator"), [("y = Relu(s)", "GridSample"), ("y = Gelu(s)", "GatherElements")])
+def test_gridsample_is_never_handed_over_at_opset_20(objections, more, operator):
+    model = parse(f"(float[1,1,4,4] x, float[1,2,2,2] g) => (float[1,1,2,2] y) {{ s = GridSample(x, g)  {more} }}", 20)
+    assert "tensorrt-gridsample-mode" in [hazard.kind for hazard in hazards(model)]
+    graph = lowered(model, Plan(recipe=RECIPE, runtime="tensorrt"))
+    assert "tensorrt-gridsample-mode" not in [hazard.kind for hazard in hazards(graph)]
+    assert operator in {node.op_type for node in graph.graph} and objections(graph) == []
+    random = np.random.default_rng(0)
+    feed = {"x": random.random((1, 1, 4, 4), np.float32), "g": random.random((1, 2, 2, 2), np.float32)}
+    np.testing.assert_allclose(compile(graph)(feed)["y"], compile(model)(feed)["y"], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("kind", "text"),
+    [
+        ("tensorrt-uint8", "(uint8[2,2] x) => (float[2,2] y) { t = Transpose(x)  y = Cast<to=1>(t) }"),
+        (None, "(uint8[2,2] x) => (float[2,2] y) { t = Cast<to=1>(x)  y = Transpose(t) }"),
+        ("tensorrt-unsupported", "(float[9000] x) => (float[K] y) { y, i = TopK(x, many) }"),
+        (None, "(float[9000] x) => (float[K] y) { y, i = TopK(x, few) }"),
+        ("tensorrt-unsupported", "(float[9] x) => (float[K] y) { y = Unique(x) }"),
+        *(
+            (
+                kind,
+                f"(float x) => (float y) {{ q = QuantizeLinear(x, one, {z})  y = DequantizeLinear(q, one, {z}) }}",
+            )
+            for kind, z in (("tensorrt-quantisation", "unsigned"), ("tensorrt-quantisation", "off"), (None, "zero"))
+        ),
+    ],
+)
+def test_inspect_warns_of_what_the_parser_would_refuse(objections, kind, text):
+    model = parse(text, many=[4000], few=[300], one=1.0, unsigned=np.uint8(0), off=np.int8(3), zero=np.int8(0))
+    assert [hazard.kind for hazard in hazards(model)] == [kind] * bool(kind)
+    assert bool(objections(model)) == bool(kind)

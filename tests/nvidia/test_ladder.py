@@ -1,0 +1,199 @@
+"""Planted miscompiles drive the real ladder, through the real calls to a stand-in TensorRT."""
+
+import importlib
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+import truebox
+from tests.nvidia.trtexec import batches, trtexec
+from truebox.demo import MODEL
+from truebox.diagnosis.engines.climbing import climb_from
+from truebox.gate.verdict import Rules
+from truebox.overrides import Overrides
+from truebox.repair.bench import Setup
+from truebox.runtimes.tensorrt import driver
+from truebox.trial.lab import Lab
+
+TEN = "10.16.1.11"
+RUNGS = {
+    "scores": ("backend-miscompile", "Build at optimisation level 0.", "Sigmoid"),
+    "gridsample": ("backend-miscompile", "Write GridSample as gathers.", "GridSample"),
+    "rows": ("batch-wrong", "Build for a static batch of 1.", "Conv"),
+}
+
+
+def ports(engine):
+    loaded = driver.Loaded(engine.read_bytes())
+    return {(port.name, port.dtype, len(port.shape)) for port in (*loaded.inputs, *loaded.outputs)}
+
+
+def reproduces(folder):
+    """Follows the README, as NVIDIA would."""
+    line = re.search(r"trtexec --onnx=fault.*", (folder / "README.md").read_text())[0]
+    engine = trtexec(f"{line} --onnx={folder}/fault.onnx --saveEngine={folder}/fault.engine")
+    loaded = driver.Loaded(engine.read_bytes())
+    files = dict(part.rsplit(":", 1) for part in re.search(r"--loadInputs=(\S+)", line)[1].split(","))
+    feed = {p.name: np.fromfile(folder / files[p.name], p.dtype).reshape(p.shape) for p in loaded.inputs}
+    expected = np.load(folder / "expected.npy")
+    return not any(
+        np.allclose(a, expected, atol=0.01) for a in driver.Stream(loaded)(feed).values() if a.shape == expected.shape
+    )
+
+
+@pytest.mark.parametrize("fault", RUNGS)
+def test_a_users_engine_is_rebuilt_and_repaired_at_the_right_rung(gpu, cli, scenes, tmp_path, fault):
+    kind, repair, operator = RUNGS[fault]
+    gpu.plant(fault)
+    engine, good = (
+        trtexec(f"--onnx={MODEL} {batches(MODEL, 4)} --saveEngine={tmp_path}/m.engine"),
+        tmp_path / "g.engine",
+    )
+    flags = ["--batch", "2"] * (fault == "rows")
+    done = cli("diagnose", MODEL, engine, "--images", scenes, *flags, "--fix", "-o", good, "--json")
+    (cause,), ladder = done.json["causes"], done.json["ladder"]
+    assert (done.status, done.json["verdict"], done.json["fixed"]) == (0, "fail", str(good))
+    assert (cause["kind"], cause["confirmed"], cause["repair"]) == (kind, True, repair)
+    assert [rung["repair"] for rung in ladder["rungs"] if rung["verdict"] == "pass"] == [repair]
+    assert ladder["slowdown"] > 0
+    assert good.read_bytes()[:4] == b"ftrt" and ports(good) == ports(engine)
+
+    folder = tmp_path / "g.engine.repair"
+    operators = [node.op_type for node in onnx.load(folder / "fault.onnx").graph.node]
+    assert operator in operators and len(ladder["subgraph"]) <= 3
+    assert fault == "rows" or reproduces(folder)
+    good.unlink()
+    assert trtexec(ladder["trtexec"]) == good
+    assert cli("verify", MODEL, good, "--images", scenes).status == 0
+
+
+def test_the_report_that_needed_level_0_and_a_profile(gpu, cli, scenes, tmp_path, monkeypatch):
+    monkeypatch.setattr("truebox.diagnosis.engines.findings.smallest_fault", lambda *_: None)
+    gpu.plant("scores without level 0 and a profile", version=TEN)
+    engine = trtexec(command := f"trtexec --onnx={MODEL} --noTF32 --saveEngine={tmp_path}/m.engine")
+    done = cli("diagnose", MODEL, engine, "--images", scenes, "--trtexec", command, "--fix", "-o", tmp_path / "g.plan")
+    assert done.status == 0
+    assert "Repair: Give a profile for batches of up to 32, and build at optimisation level 0." in done.out
+    assert "--noTF32 --builderOptimizationLevel=0" in done.out and "--maxShapes=images:32x3" in done.out
+    assert "untried on hardware" in done.out
+    assert not any(event["strong"] or event["flags"] for event in gpu.events)
+
+
+def climbed(lab, model, batches=(), precision="fp32", **options):
+    reference = lab.resolve(model, Overrides())
+    setup = Setup(lab, lab.observe(reference), lab.everything[:4], lab.everything[:4], batches)
+    subject = reference.subject.but(runtime="tensorrt", precision=precision, options=options)
+    climb = climb_from(setup, subject, [subject], True)
+    assert climb.reproduced
+    return [built.change.repair for built in climb.passing]
+
+
+@pytest.mark.parametrize(("slow", "order"), [("level 0", 1), ("gathers", -1)])
+def test_of_two_cures_the_faster_wins(gpu, warm, scenes, slow, order):
+    gpu.plant("gridsample above level 0", slow=slow)
+    with Lab(scenes, Rules(), 16) as lab:
+        found = climbed(lab, MODEL, level=1, tf32=False, static_batch=True)
+    assert found == [RUNGS["gridsample"][1], RUNGS["scores"][1]][::order]
+
+
+@pytest.mark.parametrize(
+    ("fault", "settings", "repair"),
+    [
+        ("scores with TF32", {"level": 0}, "Turn TF32 off."),
+        ("scores when weakly typed", {"precision": "fp16", "weak": True}, "Write the types into the graph."),
+    ],
+)
+def test_the_rungs_that_cost_least(gpu, warm, scenes, fault, settings, repair):
+    gpu.plant(fault, version=TEN)
+    with Lab(scenes, Rules(), 16) as lab:
+        assert climbed(lab, MODEL, **{"level": 0, "static_batch": True, **settings}) == [repair]
+
+
+@pytest.fixture(scope="module")
+def crowded(data, tmp_path_factory):
+    """A few photos with enough in them for a verdict."""
+    folder = tmp_path_factory.mktemp("crowded")
+    with truebox.load(data / "models/deimv2_atto.onnx") as detector:
+        photos = sorted((data / "coco/images").iterdir())[:24]
+        for photo in sorted(photos, key=lambda path: -len(detector(path)))[:6]:
+            shutil.copy(photo, folder)
+    return folder
+
+
+@pytest.mark.parametrize("fault", RUNGS)
+def test_deimv2_reaches_the_right_rung(gpu, warm, data, crowded, fault):
+    gpu.plant(fault)
+    with Lab(crowded, Rules()) as lab:
+        found = climbed(lab, data / "models/deimv2_atto.onnx", (2,) * (fault == "rows"), level=1, tf32=False)
+    assert found == [RUNGS[fault][1]]
+
+
+def test_an_engine_of_another_graph_is_not_blamed_on_tensorrt(gpu, cli, scenes, tmp_path):
+    from tests.planting import faulty_detr
+
+    other = faulty_detr(tmp_path / "other.onnx", "labels shifted")
+    engine, good = trtexec(f"--onnx={other} --saveEngine={tmp_path}/m.engine"), tmp_path / "g.engine"
+    done = cli(
+        "diagnose", MODEL, engine, "--images", scenes, "--trtexec", "trtexec --noTF32", "--fix", "-o", good, "--json"
+    )
+    assert [(cause["kind"], cause["confirmed"]) for cause in done.json["causes"]] == [("class-id-space", True)]
+    assert done.status == 0 and cli("verify", MODEL, good, "--images", scenes).status == 0
+
+
+def test_nothing_is_written_if_no_rung_cures_it(gpu, cli, scenes, tmp_path, monkeypatch):
+    monkeypatch.setattr("truebox.diagnosis.engines.findings.smallest_fault", lambda *_: None)
+    gpu.plant("scores always")
+    engine = trtexec(
+        command := f"--onnx={MODEL} --noTF32 --builderOptimizationLevel=0 --saveEngine={tmp_path}/m.engine"
+    )
+    done = cli(
+        "diagnose", MODEL, engine, "--images", scenes, f"--trtexec={command}", "--fix", "-o", tmp_path / "g.engine"
+    )
+    assert done.status == 1 and "No rung of the ladder cures it" in done.out
+    assert list(tmp_path.iterdir()) == [engine]
+
+
+def test_flags_that_make_no_sense_are_refused(gpu, cli, scenes, tmp_path):
+    gpu.plant("scores")
+    engine = trtexec(f"--onnx={MODEL} --saveEngine={tmp_path}/m.engine")
+    (tmp_path / "g.engine.repair").mkdir()
+    for candidate, flags, words in (
+        (MODEL, ["--trtexec", "trtexec --fp16"], "how an engine was built"),
+        (engine, ["--trtexec", "trtexec --fp16"], "has no --fp16"),
+        (MODEL, ["--fix", "-o", tmp_path / "a.engine"], "not an engine"),
+        (engine, ["--fix", "-o", tmp_path / "a.onnx"], "is an engine"),
+        (engine, ["--fix", "-o", tmp_path / "g.engine"], "in the way"),
+    ):
+        done = cli("diagnose", MODEL, candidate, "--images", scenes, *flags)
+        assert done.status == 2 and words in done.err
+
+
+def test_build_mends_an_engine_unasked(gpu, cli, scenes, tmp_path):
+    gpu.plant("gridsample")
+    bundle, flags = tmp_path / "m.truebox", ["--runtime", "tensorrt", "--precision", "fp16", "--goal", "latency"]
+    built = cli("build", MODEL, "--images", scenes, "-o", bundle, *flags, "--budget", "1", "--json").json
+    assert [row["verdict"] for row in built["candidates"]] == ["fail", "pass"]
+    assert (built["chosen"]["name"], built["chosen"]["precision"]) == (
+        "tensorrt fp16, write GridSample as gathers",
+        "fp16",
+    )
+    assert any("untried on hardware" in note for note in built["notes"])
+    done = cli("run", bundle, scenes, "--batch", "3")
+    assert done.status == 0 and "tensorrt fp16" in done.err and "red ball" in done.out
+    gpu.plant(version=TEN)
+    assert cli("run", bundle, scenes).status == 4
+
+
+def test_a_kit_runs_an_engine(gpu, cli, scenes, tmp_path, monkeypatch):
+    kit = tmp_path / "kit"
+    assert cli("kit", MODEL, "--images", scenes, "-o", kit).status == 0
+    engine = trtexec(f"--onnx={kit}/model.onnx --saveEngine={tmp_path}/m.engine")
+    monkeypatch.setenv("PYTHONPATH", importlib.import_module("tensorrt").__file__.rpartition("tensorrt")[0])
+    subprocess.run([sys.executable, kit / "run.py", "--runtime", "tensorrt", "--model", engine], check=True)
+    verdict = cli("verify", MODEL, kit, "--images", scenes, "--json").json
+    assert (verdict["verdict"], verdict["candidate"]["runtime"]) == ("pass", "tensorrt")

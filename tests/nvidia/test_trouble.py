@@ -1,0 +1,97 @@
+"""Each reason for an unused GPU is named, with its cure."""
+
+import sys
+from dataclasses import replace
+
+import pytest
+
+from truebox.builder.wishes import Wishes
+from truebox.errors import Absent
+from truebox.pipeline.worker import Worker
+from truebox.runtimes.nvidia import facts
+from truebox.runtimes.nvidia.facts import Facts, Gpu
+from truebox.runtimes.nvidia.trouble import explain, problems
+
+ORT, TRT = "onnxruntime-cuda", "tensorrt"
+PACKAGES = {"onnxruntime-gpu": "1.32.0", "tensorrt-cu13-bindings": "11.4.0.106", "cuda-bindings": "13.5.1"}
+WELL = Facts(
+    cards=("RTX 5080",),
+    gpus=(Gpu("RTX 5080", (12, 0)),),
+    cuda=(13, 0),
+    packages=PACKAGES,
+    libraries={"cublas": (13,), "cudnn": (9,)},
+    onnxruntime_cuda="13.0",
+    tensorrt="11.4.0.106",
+    has_bindings=True,
+)
+PASCAL = (Gpu("GTX 1080", (6, 1)),)
+
+
+@pytest.mark.parametrize(
+    ("runtime", "changes", "kind", "cure"),
+    [
+        (
+            ORT,
+            {"packages": PACKAGES | {"onnxruntime": "1.32.0"}},
+            "both-wheels",
+            "uninstall -y onnxruntime onnxruntime-gpu",
+        ),
+        (
+            ORT,
+            {"packages": {"onnxruntime": "1.32.0"}, "onnxruntime_cuda": ""},
+            "cpu-wheel",
+            "onnxruntime-gpu[cuda,cudnn]",
+        ),
+        (ORT, {"gpus": (), "cuda": None}, "no-driver", "ubuntu-drivers install"),
+        (TRT, {"gpus": (), "status": 34}, "no-driver", "stubs"),
+        (TRT, {"gpus": (), "status": 803}, "no-driver", "reboot"),
+        (TRT, {"gpus": (), "status": 999}, "no-gpu", "nvidia-smi"),
+        (TRT, {"gpus": (), "status": 100, "environment": {"CUDA_VISIBLE_DEVICES": ""}}, "hidden", "unset CUDA_VISIBLE"),
+        (ORT, {"gpus": (), "cuda": None, "environment": {"NVIDIA_VISIBLE_DEVICES": "void"}}, "hidden", "--gpus all"),
+        (ORT, {"cuda": (12, 8)}, "old-driver", "[cuda,cudnn]<1.27"),
+        (TRT, {"cuda": (12, 8)}, "old-driver", '"tensorrt-cu12>=10.8,<12" "cuda-bindings==12.*"'),
+        (TRT, {"cuda": (11, 4)}, "old-driver", "driver to 525"),
+        (ORT, {"libraries": {"cublas": (12,), "cudnn": (9,)}}, "wrong-cuda", "[cuda,cudnn]==1.32.0"),
+        (ORT, {"libraries": {"cublas": (13,), "cudnn": (8,)}}, "wrong-cudnn", "[cuda,cudnn]==1.32.0"),
+        (ORT, {"onnxruntime_cuda": "12.2", "libraries": {"cublas": (12,), "cudnn": (9,)}}, "gpu-too-new", "--upgrade"),
+        (TRT, {"tensorrt": "10.3.0"}, "gpu-too-new", "tensorrt-cu13>=10.8"),
+        (ORT, {"gpus": PASCAL}, "gpu-too-old", "<1.27"),
+        (TRT, {"gpus": PASCAL}, "gpu-too-old", "onnxruntime-cuda"),
+        (TRT, {"tensorrt": "8.6.1", "gpus": PASCAL}, "wrong-tensorrt", "uninstall -y tensorrt-cu13-bindings"),
+        (TRT, {"tensorrt": "", "packages": {}}, "no-tensorrt", "pip install"),
+        (TRT, {"has_bindings": False}, "no-bindings", "cuda-bindings==13.*"),
+    ],
+)
+def test_each_problem_has_its_cure(runtime, changes, kind, cure):
+    machine = replace(WELL, **changes)
+    assert [problem.kind for problem in problems(runtime, machine)] == [kind]
+    error = explain(runtime, "it failed", machine)
+    assert cure in error.hint and "RTX 5080" in error.message and not isinstance(error, Absent)
+
+
+def test_the_runtimes_own_words_are_read_or_else_quoted():
+    assert "out of memory" in explain(ORT, "out of memory", WELL).message
+    assert "too new" in explain(ORT, "no kernel image is available", WELL).message
+    assert "TensorRT 10" in explain(TRT, "libnvinfer.so.10: cannot open", replace(WELL, tensorrt="")).message
+    assert isinstance(explain(TRT, "", Facts()), Absent)
+
+
+def test_a_card_shows_on_the_bus_with_no_driver(tmp_path):
+    for slot, vendor, kind in (("a", "0x10de", "0x030200"), ("b", "0x10de", "0x040300"), ("c", "0x8086", "0x030000")):
+        (tmp_path / slot).mkdir()
+        (tmp_path / slot / "vendor").write_text(f"{vendor}\n")
+        (tmp_path / slot / "class").write_text(f"{kind}\n")
+    assert facts.cards_on_the_bus(tmp_path) == ("an NVIDIA card at PCI a",)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the stand-in for nvidia-smi is a shell script")
+def test_build_says_that_it_sees_a_gpu_that_it_cannot_use(tmp_path, monkeypatch):
+    if facts.gather().cards:
+        pytest.skip("this machine has a GPU of its own")
+    (program := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: NVIDIA L4 (UUID: GPU-1)'\n")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with Worker() as worker:
+        assert Wishes().runtimes(worker)[1] == []
+        program.chmod(0o755)
+        notes = Wishes().runtimes(worker)[1]
+    assert len(notes) == 2 and all("has NVIDIA L4" in note and "pip install" in note for note in notes)
