@@ -6,6 +6,7 @@ This file stands alone, since a kit carries it to the device: it needs Python 3.
 from __future__ import annotations
 
 import atexit
+import itertools
 import os
 import re
 import threading
@@ -224,7 +225,8 @@ class Model:
             found = _call(f"mdl.get_{side}_dims", self._desc, index)
             code = getattr(_acl.mdl, f"get_{side}_data_type")(self._desc, index)
             size = getattr(_acl.mdl, f"get_{side}_size_by_index")(self._desc, index)
-            aipp = _call("mdl.get_aipp_type", self._id, index)[0] if side == "input" else _NO_AIPP
+            takes_bytes = side == "input" and _DTYPES.get(code) == "uint8"
+            aipp = _call("mdl.get_aipp_type", self._id, index)[0] if takes_bytes else _NO_AIPP
             if aipp not in (_NO_AIPP, _STATIC_AIPP):
                 raise AclError("The model has dynamic AIPP, which truebox does not set. Compile it with static AIPP.")
             if code not in _DTYPES:
@@ -289,11 +291,11 @@ def for_kit(options: Any, kit: dict[str, Any]) -> tuple[Callable[..., Any], Call
     if any(port.aipp for port in model.inputs) != bool(kit.get("frames")):
         raise AclError("Only one of the model and the kit has AIPP. Make both with the same AIPP file.")
     earlier: list[dict[str, Any]] = []
-    done = [0]
+    turns = itertools.count()
 
     def infer(inputs: dict[str, Any]) -> dict[str, Any]:
-        turn, gear = done[0] // len(gears), gears[done[0] % len(gears)]
-        done[0] += 1
+        turn, index = divmod(next(turns), len(gears))
+        gear = gears[index]
         own = {name: array[:1] for name, array in inputs.items()}
         batch = (earlier + [own] * gear)[: gear - 1]
         batch.insert(turn % gear, own)
@@ -306,4 +308,4 @@ def for_kit(options: Any, kit: dict[str, Any]) -> tuple[Callable[..., Any], Call
         detail = f"batches of {', '.join(map(str, gears))} in turn; ACL does not report its precision; {BRIEFLY}"
         return {"version": version, "device": f"{chip} {device}", "detail": detail}
 
-    return infer, describe
+    return run if kit["recipe"]["preprocessing"]["layout"] == "chw" else infer, describe
