@@ -85,7 +85,7 @@ def _source(name: str) -> str:
 def _word(trial: Trial | None, build: Build | None) -> str:
     """A build can keep nothing although its closest candidate passed, so its own outcome comes first."""
     if build is not None:
-        return "pass" if build.chosen else build.status.name.lower()
+        return "pass" if build.chosen else "inconclusive" if build.prepared else build.status.name.lower()
     return trial.verdict.verdict if trial else "inconclusive"
 
 
