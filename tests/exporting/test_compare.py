@@ -13,7 +13,7 @@ def rows(batch=2, count=100):
 def test_rounding_passes():
     wanted = rows()
     got = {**wanted, "boxes": wanted["boxes"] + 0.01}
-    assert compare(wanted, got, ranked=False).fault is None
+    assert compare(wanted, got, 2, ranked=False).fault is None
 
 
 def test_small_scores_are_not_hidden_by_the_pixels_beside_them():
@@ -21,16 +21,19 @@ def test_small_scores_are_not_hidden_by_the_pixels_beside_them():
     wanted[:, :4] *= 64000
     got = wanted.copy()
     got[:, 4:] = 0
-    assert "differs" in compare({"rows": wanted}, {"rows": got}, ranked=True).fault
+    assert "differs" in compare({"rows": wanted}, {"rows": got}, 1, ranked=True).fault
 
 
 @pytest.mark.parametrize("flat", [False, True])
 def test_rows_may_come_in_any_order_only_from_a_ranked_graph(flat):
-    wanted = {name: array[0] if flat else array for name, array in rows().items()}
-    got = {name: np.flip(array, 0 if flat else 1) for name, array in wanted.items()}
-    assert compare(wanted, got, ranked=True).fault is None
-    assert compare(wanted, got, ranked=False).fault
-    assert compare(wanted, {**got, "labels": wanted["labels"]}, ranked=True).fault
+    wanted = rows()
+    got = {name: np.flip(array, 1) for name, array in wanted.items()}
+    if flat:
+        wanted, got = ({name: np.concatenate(array) for name, array in side.items()} for side in (wanted, got))
+        assert compare(wanted, {name: array[::-1] for name, array in got.items()}, 2, ranked=True).fault
+    assert compare(wanted, got, 2, ranked=True).fault is None
+    assert compare(wanted, got, 2, ranked=False).fault
+    assert compare(wanted, {**got, "labels": wanted["labels"]}, 2, ranked=True).fault
 
 
 @pytest.mark.parametrize(
@@ -40,4 +43,4 @@ def test_rows_may_come_in_any_order_only_from_a_ranked_graph(flat):
 )
 def test_a_spoilt_batch_fails(spoil):
     wanted = rows()
-    assert compare(wanted, {name: spoil(array) for name, array in wanted.items()}, ranked=True).fault
+    assert compare(wanted, {name: spoil(array) for name, array in wanted.items()}, 2, ranked=True).fault

@@ -19,14 +19,14 @@ _MOST_ROWS = 4000
 
 @dataclass(frozen=True)
 class Difference:
-    """`worst` is relative to the values' scale. `unpaired` is the share of rows left over, if they came reordered."""
+    """`worst` is relative to the values' scale."""
 
     fault: str | None = None
     worst: float = 0.0
-    unpaired: float | None = None
+    reordered: bool = False
 
 
-def compare(wanted: Tensors, got: Tensors, ranked: bool) -> Difference:
+def compare(wanted: Tensors, got: Tensors, batch: int, ranked: bool) -> Difference:
     """Outputs pair in order. Those of a graph that is `ranked`, by TopK or NMS, may hold their rows in any order."""
     if len(wanted) != len(got):
         return Difference(f"it has {len(got)} outputs, and the eager model has {len(wanted)}")
@@ -38,7 +38,7 @@ def compare(wanted: Tensors, got: Tensors, ranked: bool) -> Difference:
     name = max(errors, key=lambda name: errors[name])
     if errors[name] <= TOLERANCE:
         return Difference(worst=errors[name])
-    if ranked and (reordered := _as_sets(list(pairs.values()), pairs[name][0].shape)):
+    if ranked and pairs[name][0].ndim and (reordered := _as_sets(list(pairs.values()), pairs[name][0].shape, batch)):
         return reordered
     a, b = pairs[name]
     with np.errstate(invalid="ignore"):
@@ -74,31 +74,33 @@ def _error(a: Array, b: Array) -> float:
     return 0.0 if (a == b).mean() >= (_EQUAL_PIXELS if a.ndim > 2 else 1) else np.inf
 
 
-def _as_sets(pairs: list[tuple[Array, Array]], shape: tuple[int, ...]) -> Difference | None:
-    """Ties reorder rows, and swap a few at the cut. Rows run along the first axis, or along the second in a batch."""
+def _as_sets(pairs: list[tuple[Array, Array]], shape: tuple[int, ...], batch: int) -> Difference | None:
+    """Ties reorder an image's rows, and swap a few at the cut.
+
+    Rows run along the axis after the batch, or along the first, where an output of counts says which are whose.
+    """
     from scipy.optimize import linear_sum_assignment
 
-    for depth in (2, 1):
-        lead = shape[:depth]
-        if len(lead) < depth or not 1 < lead[-1] <= _MOST_ROWS:
-            continue
-        held = [(a, b) for a, b in pairs if a.shape[:depth] == lead]
-        others = [_error(a, b) for a, b in pairs if a.shape[:depth] != lead]
-        narrow = [(a, b) for a, b in held if a.ndim <= depth + 1]
-        if max(others, default=0) > TOLERANCE or not narrow or (depth == 2 and len(shape) == 2 and shape[1] <= 7):
-            continue
-        scales = [_scale(a) if a.dtype.kind == "f" else np.ones(a.shape) for a, _ in narrow]
-        errors: list[float] = []
-        for image in np.ndindex(lead[:-1]):
-            ours, theirs, scale = (
-                np.concatenate([array[image].reshape(lead[-1], -1) for array in arrays], 1).astype(np.float64)
-                for arrays in (*zip(*narrow, strict=True), scales)
-            )
-            cost = np.array([_relative(row, theirs, own).max(1) for row, own in zip(ours, scale, strict=True)])
-            for row, partner in zip(*linear_sum_assignment(np.minimum(cost, 2 * TOLERANCE)), strict=True):
-                maps = [_error(a[image][row][None], b[image][partner][None]) for a, b in held if a.ndim > depth + 1]
-                errors.append(max([cost[row, partner], *maps]))
-        paired = [error for error in errors if error <= TOLERANCE]
-        if len(paired) >= _PAIRED_ROWS * len(errors):
-            return Difference(worst=float(max(paired)), unpaired=1 - len(paired) / len(errors))
-    return None
+    lead = shape[: 2 if shape[0] == batch else 1]
+    held = [(a, b) for a, b in pairs if a.shape[: len(lead)] == lead]
+    others = [(a, b) for a, b in pairs if a.shape[: len(lead)] != lead]
+    if lead == (batch,) or lead[-1] > _MOST_ROWS or any(_error(a, b) > TOLERANCE for a, b in others):
+        return None
+    held = [(a.reshape(-1, *a.shape[len(lead) :]), b.reshape(-1, *a.shape[len(lead) :])) for a, b in held]
+    total, narrow, maps = len(held[0][0]), [p for p in held if p[0].ndim <= 2], [p for p in held if p[0].ndim > 2]
+    if not narrow:
+        return None
+    counts = next((a for a, _ in others if a.shape == (batch,) and a.sum() == total), None)
+    ends = np.cumsum(counts) if counts is not None else np.linspace(0, total, batch + 1).astype(int)[1:]
+    scales = [_scale(a) if a.dtype.kind == "f" else np.ones(a.shape) for a, _ in narrow]
+    ours, theirs, scale = (
+        np.concatenate([array.reshape(total, -1) for array in arrays], 1).astype(np.float64)
+        for arrays in (*zip(*narrow, strict=True), scales)
+    )
+    errors: list[float] = []
+    for rows in filter(len, np.split(np.arange(total), ends[:-1])):
+        cost = np.array([_relative(ours[row], theirs[rows], scale[row]).max(1) for row in rows])
+        for i, j in zip(*linear_sum_assignment(np.minimum(cost, 2 * TOLERANCE)), strict=True):
+            errors.append(max([cost[i, j], *(_error(a[rows[i]][None], b[rows[j]][None]) for a, b in maps)]))
+    paired = [error for error in errors if error <= TOLERANCE]
+    return Difference(worst=float(max(paired)), reordered=True) if len(paired) >= _PAIRED_ROWS * total else None

@@ -135,7 +135,8 @@ class Proving:
                 used, offered = len(lab.sample.items), lab.sample.offered
                 notes += [f"{used} of the {offered} images were used."] * (used < offered)
                 return replace(export, verdict=verdict, notes=tuple(dict.fromkeys([*notes, *verdict.notes])))
-            notes.append(f"The gate did not pass it, which tied scores would explain. {' '.join(verdict.reasons[:1])}")
+            broken = ", ".join(verdict.broken) or "too few detections"
+            notes.append(f"The gate did not pass it ({broken}), as happens when scores are tied.")
         why = (
             f"The eager model {self._blind}, as an untrained one would, so only raw outputs are proven. The recipe is "
             "not: with trained weights and images of its objects, the detections are compared too."

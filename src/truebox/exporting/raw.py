@@ -105,16 +105,16 @@ def prove(child: Child, recipe: Recipe, exported: Exported, tensors: Iterator[Te
             notes["The eager model takes one image at a time, so each batch is compared with single images."] = True
         if broken := next((name for name, array in wanted.items() if np.isnan(array).any()), None):
             raise BadInput(f"The eager model itself gives NaN, in {broken}.", "Check its weights.")
-        difference = compare(wanted, got, ranked)
+        difference = compare(wanted, got, batch, ranked)
         if difference.fault:
             return Raw(f"At batch {batch}, {difference.fault}.")
-        if difference.unpaired is not None:
+        if difference.reordered:
             notes["Tied scores put rows in another order, so rows were paired as sets, and 98% had to match."] = True
         worst = max(worst, difference.worst)
         sizes.append(batch)
         shapes.append(tuple(array.shape for array in got.values()))
         firsts.append({name: array[:1] for name, array in wanted.items() if array.ndim})
-    if len(firsts) > 1 and not compare(firsts[0], firsts[1], ranked=False).fault:
+    if len(firsts) > 1 and not compare(firsts[0], firsts[1], 1, ranked=False).fault:
         notes["The model's outputs hardly depend on the image, so a match says little about its early layers."] = True
     return Raw(None, tuple(sizes), worst, tuple(notes), tuple(shapes))
 

@@ -1,4 +1,4 @@
-"""A detector of red and blue patches whose weights are set by hand, and copies of it with the slips that break exports."""
+"""A hand-set detector of red and blue patches, and copies of it with the slips that break exports."""
 
 import torch
 from torch import nn
