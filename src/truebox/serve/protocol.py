@@ -123,12 +123,13 @@ def _parse(text: bytes) -> dict[str, Any]:
     raise Refusal(400, "The request is not a JSON object. To send an image as the whole body, use /detect.")
 
 
-def _images(inputs: object, body: bytes, start: int) -> list[bytes]:
+def _images(inputs: Any, body: bytes, start: int) -> list[bytes]:
     match inputs:
-        case [{"name": "image", "datatype": "BYTES", "shape": [int(count)]} as tensor] if type(count) is int:
+        case [{"name": "image", "datatype": "BYTES", "shape": [int(count)]}] if type(count) is int:
             check_count(count)
         case _:
             raise Refusal(400, f"The request's inputs are not the model's. {_HOW}")
+    tensor: Any = inputs[0]
     size = _parameters(tensor).get("binary_data_size")
     if (size or 0) != len(body) - start or (size is None) == (tensor.get("data") is None):
         raise Refusal(400, "The input needs either `data`, or a `binary_data_size` of all the bytes after the JSON.")
@@ -167,7 +168,7 @@ def _wanted(request: dict[str, Any], offered: Sequence[Tensor]) -> dict[Tensor, 
     return wanted
 
 
-def _parameters(holder: dict[str, Any]) -> dict[str, Any]:
+def _parameters(holder: Any) -> dict[str, Any]:
     parameters = holder.get("parameters") or {}
     if not isinstance(parameters, dict):
         raise Refusal(400, "`parameters` is not a JSON object.")
