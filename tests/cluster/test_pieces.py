@@ -4,8 +4,10 @@ import json
 import pickle
 import socket
 import sys
+import threading
 from collections import deque
 from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pytest
@@ -48,6 +50,13 @@ def test_an_unreachable_cluster_leaves_the_output_alone(extra, cli, bundle, phot
         done = cli("run", bundle, photos, "-o", out, "--ray", address)
     assert done.status == 4 and f"The Ray cluster at {address} cannot be reached" in done.err
     assert out.read_text() == "earlier"
+
+
+def test_a_port_that_is_not_rays(extra, cli, bundle, photos):
+    with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        done = cli("run", bundle, photos, "--ray", f"127.0.0.1:{server.server_port}")
+    assert done.status == 4 and "cannot be reached" in done.err
 
 
 @pytest.mark.parametrize("address", ["", "head", "127.0.0.1:port", "127.0.0.1:99999", "http://127.0.0.1:8265"])

@@ -23,12 +23,14 @@ if TYPE_CHECKING:
     from truebox.trial.reading import Resolved
 
 _CONNECT_SECONDS = 5
+_FROM_A_NODE = "Run the command with --ray auto on one of the cluster's nodes, or through `ray job submit`."
+_HTTP2_GREETING, _HTTP2_SETTINGS = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0", b"\4"  # as gRPC begins
 _LONGEST_TEMPORARY = 24  # Ray's sockets lie 80 characters below it, and a socket's path has 103 at most
 _OBJECT_STORE = 2**28  # bytes; a local cluster passes only results through it
 
 
 class Cluster:
-    """`address` is `local`, `auto`, HOST:PORT or ray://HOST:PORT. Nothing is started or joined before `open`."""
+    """`address` is `local`, `auto` or HOST:PORT. Nothing is started or joined before `open`."""
 
     def __init__(self, address: str, actors: int | None = None) -> None:
         require_extra("--ray", "ray")
@@ -40,7 +42,7 @@ class Cluster:
         from truebox.cluster.job import Job
 
         job = Job.of(resolved, settings, listing)
-        self.knock()
+        self.knock(greet=True)
         with ExitStack() as resources:
             resources.enter_context(self._joined())
             from truebox.cluster.actors import Actors
@@ -50,11 +52,16 @@ class Cluster:
             actors = resources.enter_context(Actors(self, job, first_lots(listing)))
             return Spread(actors, job, send_files=not self.is_local, resources=resources.pop_all())
 
-    def knock(self) -> None:
-        """Left to itself, Ray tries a closed port for minutes."""
+    def knock(self, greet: bool = False) -> None:
+        """Left to itself, Ray tries a closed port, or another program's, for minutes."""
+        if self._endpoint is None:
+            return
         try:
-            if self._endpoint:
-                socket.create_connection(self._endpoint, _CONNECT_SECONDS).close()
+            with socket.create_connection(self._endpoint, _CONNECT_SECONDS) as connection:
+                if greet and os.environ.get("RAY_USE_TLS", "0").lower() not in ("1", "true"):
+                    connection.sendall(_HTTP2_GREETING)
+                    if connection.recv(9)[3:4] != _HTTP2_SETTINGS:
+                        raise OSError("what answers there is not Ray's head")
         except (OSError, UnicodeError) as error:
             raise Unavailable(
                 f"The Ray cluster at {self.address} cannot be reached ({gist(error)}).",
@@ -67,7 +74,11 @@ class Cluster:
             if self.is_local:  # a token of its own keeps this machine's other users out, and leaves no file
                 token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
                 stack.enter_context(patch.dict(os.environ, token))
-            stack.enter_context(private())
+            defaults = {"RAY_BACKEND_LOG_LEVEL": "fatal"}  # its C++ writes straight to standard error
+            defaults |= {} if self.is_local else {"RAY_NUM_REDIS_GET_RETRIES": "2"}
+            stack.enter_context(patch.dict(os.environ, defaults | dict(os.environ)))
+            with _muted():
+                stack.enter_context(private())
             stack.enter_context(warnings.catch_warnings())
             warnings.filterwarnings("ignore", module="ray")
             import ray
@@ -77,7 +88,8 @@ class Cluster:
             options = self._local_options(stack) if self.is_local else {}
             stack.callback(ray.shutdown)
             try:
-                ray.init(self.address, log_to_driver=False, logging_level=logging.CRITICAL, **options)
+                with _muted():
+                    ray.init(self.address, log_to_driver=False, logging_level=logging.CRITICAL, **options)
             except Exception as error:
                 raise self._refusal(error) from error
             if self.address == "auto":
@@ -100,10 +112,12 @@ class Cluster:
         if self.is_local:
             return Unavailable(f"Ray cannot start on this machine: {gist(error)}.", "Leave out --ray.")
         cause = error.__cause__ or error
+        if "Could not find any running Ray" in str(cause):
+            return Unavailable("No Ray cluster is running on this machine.", "Give its address, or use --ray local.")
         if "No node info" in str(cause):
             return Unavailable(
                 f"This machine is not a node of the Ray cluster at {self.address}.",
-                "Run the command on one of its nodes, or through `ray job submit`.",
+                _FROM_A_NODE,
             )
         hint = "Give the address that `ray start --head` printed. Ray and Python must be the cluster's versions."
         if "Authentication" in type(error).__name__:
@@ -123,7 +137,7 @@ def private() -> Iterator[None]:
     settings = {
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        "RAY_NUM_REDIS_GET_RETRIES": os.environ.get("RAY_NUM_REDIS_GET_RETRIES", "2"),
+        "RAY_raylet_start_wait_time_s": os.environ.get("RAY_raylet_start_wait_time_s", "180"),  # noqa: SIM112
     }
     with patch.dict(os.environ, settings):
         try:
@@ -137,10 +151,25 @@ def private() -> Iterator[None]:
             yield
 
 
+@contextmanager
+def _muted() -> Iterator[None]:
+    """As it starts, Ray announces even that it has been told to be quiet."""
+    saved, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)
+    try:
+        os.dup2(nowhere, 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+        os.close(nowhere)
+
+
 def _endpoint(address: str) -> tuple[str, int]:
+    if address.startswith("ray://"):
+        raise BadInput(f"{address} is for Ray Client, which truebox does not use.", _FROM_A_NODE)
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
-        if parts.scheme in ("", "ray") and parts.hostname and parts.port and not parts.path:
+        if not parts.scheme and parts.hostname and parts.port and not parts.path:
             return parts.hostname, parts.port
     except ValueError:
         pass
