@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -101,7 +103,7 @@ def _narrowable(node: ir.Node, opset: int) -> tuple[list[int], list[ir.Value]]:
     return [index for kind in chosen for index, _ in groups[kind]], [v for v in results if v.dtype in _NARROW]
 
 
-def _fits(value: ir.Value, allowed: list[str] | tuple[()]) -> bool:
+def _fits(value: ir.Value, allowed: Sequence[str]) -> bool:
     return value.dtype in _NARROW and _SPELT[_dtype(value)] in allowed and not _is_large(value)
 
 
