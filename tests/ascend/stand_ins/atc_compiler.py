@@ -130,9 +130,8 @@ def check_graph(proto, gears):
     for node in proto.graph.node:
         known = imports[0].version <= SETTINGS.get("newest_opset", 18) and node.op_type not in SETTINGS.get("lacks", ())
         optype = f"{node.domain or 'ai.onnx'}::{imports[0].version}::{node.op_type}"
-        require(
-            known and not node.domain, "E19010", f"No parser is registered for Op [{node.name}, optype [{optype}]]."
-        )
+        known = known and onnx.defs.has(node.op_type, node.domain)
+        require(known, "E19010", f"No parser is registered for Op [{node.name}, optype [{optype}]].")
         require(not gears or node.op_type not in ("NonZero", "NonMaxSuppression"), "E19999", "Inner shape is unknown.")
 
 
