@@ -87,6 +87,7 @@ def test_the_other_exporter_is_tried(export, output):
     done = export(f"{BLOBS}:TracerShy")
     first, second = done.json["attempts"]
     assert "_upsample_bilinear2d_aa" in first["problem"] and second["problem"] is None
+    assert "blobs.py" in first["where"] and "antialias=True" in first["where"]
     assert done.status == 0
     travels_well(output, (64, 64))
 

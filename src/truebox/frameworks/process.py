@@ -116,6 +116,9 @@ class Child:
             self.close()
             if isinstance(error, Failed):
                 raise BadInput(f"Cannot load {source.label}: {error.located}", error.hint) from error
+            if isinstance(error, Unavailable) and not Path(source.path).is_absolute():
+                why = f"There is nothing at {source.label}, so it is taken for a Hugging Face id."
+                raise Unavailable(f"{why} {error.message}", error.hint) from error
             raise
         inputs = tuple(TensorSpec(name, dtype, tuple(shape)) for name, dtype, shape in facts.pop("inputs"))
         return Facts(inputs=inputs, **facts)

@@ -4,6 +4,7 @@ import os
 import sys
 from pathlib import Path
 
+import numpy as np
 import torch
 
 QUERIES = {"num_queries": 12, "decoder_layers": 2, "num_labels": 5, "id2label": dict(enumerate("abcde"))}
@@ -61,6 +62,8 @@ def hugging_face(name, folder):
 
 def ultralytics(name, path):
     from ultralytics import YOLO
+    from ultralytics.cfg import get_cfg
+    from ultralytics.nn.modules import Detect
 
     model = YOLO(name.replace(".pt", ".yaml")).model
     model.names = {index: f"thing {index}" for index in model.names}
@@ -68,7 +71,9 @@ def ultralytics(name, path):
         if isinstance(part, torch.nn.BatchNorm2d):
             part.momentum = 1.0
     model.train()(torch.nn.functional.interpolate(torch.rand(4, 3, 8, 8), size=128))
-    torch.save({"model": model.eval().half(), "train_args": {"imgsz": 128}}, path)
+    model.args, model.model[-1].detect = get_cfg(), Detect.forward  # as in checkpoints from training
+    metrics = {"fitness": np.float64(0.5)}
+    torch.save({"model": model.eval().half(), "train_args": {"imgsz": 128}, "train_metrics": metrics}, path)
 
 
 class Marking:

@@ -7,6 +7,7 @@ import copy
 import functools
 import inspect
 import os
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -62,16 +63,23 @@ def _write(adapter: TorchAdapter, dynamo: bool, opset: int, free: bool, deployed
         options.update(dynamic_shapes=(shapes,), verbose=False)
     else:
         options.update(dynamic_axes=axes)
+    options.update(input_names=list(axes), output_names=adapter.outputs, opset_version=opset)
     with _unblocked():
-        torch.onnx.export(
-            flat.eval(),
-            example,
-            str(folder / "model.onnx"),
-            input_names=list(axes),
-            output_names=adapter.outputs,
-            opset_version=opset,
-            **options,
-        )
+        try:
+            torch.onnx.export(flat.eval(), example, str(folder / "model.onnx"), **options)
+        except RuntimeError as error:
+            if operator := re.search(r"operator '(\w+::\w+)'", str(error)):
+                raise RuntimeError(_callers(flat, example, operator[1])) from error
+            raise
+
+
+def _callers(model: torch.nn.Module, example: Any, operator: str) -> str:
+    """An operator with no ONNX form is found out after the model's code has run. A trace remembers who called it."""
+    frames = []
+    with contextlib.suppress(RuntimeError):
+        for node in torch.jit.trace(model, example, check_trace=False).inlined_graph.findAllNodes(operator)[:1]:
+            frames = re.findall(r"^(.+\.py)\((\d+)\)", node.sourceRange(), re.M)
+    return "\n".join([f"{operator} is called from", *(f'File "{name}", line {line}' for name, line in frames[::-1])])
 
 
 def _free_axes(shape: Any, batch: bool) -> dict[int, str]:

@@ -20,7 +20,8 @@ _RENAMED = {
     "ultralytics.nn.modules.block.Silence": "torch.nn.modules.linear.Identity",
     "ultralytics.nn.tasks.YOLOv10DetectionModel": "ultralytics.nn.tasks.DetectionModel",
 }
-_LEFTOVERS = ("ultralytics.utils.", "ultralytics.yolo.utils.", "pathlib.")  # of training: settings, losses and paths
+# What training leaves behind (settings, losses, paths, metrics and references to methods) stays a stand-in.
+_LEFTOVERS = ("ultralytics.utils.", "ultralytics.yolo.utils.", "pathlib.", "numpy.", "builtins.getattr")
 _OTHER_TASKS = {"classify": "a classifier", "pose": "a pose model", "obb": "a rotated-box model"}
 
 
@@ -112,6 +113,8 @@ def _without_code(path: str) -> Mapping[str, Any]:
     for made in _StandIn.made:
         if (real := type(made).real) is not None:
             made.__class__ = real
+            if isinstance(vars(made).get("detect"), _StandIn):  # older segmenters keep their parent's method
+                vars(made)["detect"] = real.__base__.forward
             real.__setstate__(made, dict(vars(made)))  # fills in what older versions did not save
     return _require_model(checkpoint, path)
 
@@ -123,6 +126,9 @@ class _StandIn:
     def __new__(cls, *_: Any, **__: Any) -> _StandIn:
         _StandIn.made.append(super().__new__(cls))
         return _StandIn.made[-1]
+
+    def __setstate__(self, state: Any) -> None:
+        vars(self).update(state if isinstance(state, dict) else {})
 
 
 def _layer(name: str, path: str) -> Any:
