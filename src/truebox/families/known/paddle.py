@@ -86,7 +86,7 @@ def listed_rows(clues: Clues) -> Listed | None:
     if len(rows) != 1 or len(counts) > 1 or not (counts or clues.takes("scale-hw")):
         return None
     return Listed(
-        classes=classes_inside(clues),
+        classes=None if is_outline(clues) else classes_inside(clues),
         boxes=rows[0].at(2),
         scores=rows[0].at(1),
         class_ids=rows[0].at(0),

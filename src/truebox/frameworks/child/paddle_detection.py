@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .base import Adapter, Port, Problem, Request, Ties, cropped, patched
+from .base import Adapter, Port, Problem, Request, Ties, patched
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -98,8 +98,14 @@ class _Reader:
             "class_ids": rows[kept, 0].astype(int),
         }
         if "mask" in outputs:
-            found["masks"] = [cropped(outputs["mask"][row] > 0) for row in kept]
+            found["masks"] = [_inside(outputs["mask"][row], rows[row, 2:]) for row in kept]
         return found
+
+
+def _inside(mask: np.ndarray, box: np.ndarray) -> dict[str, Any]:
+    """A detection's mask ends at its box, which may leave the frame."""
+    left, top, right, bottom = np.rint(np.nan_to_num(box).clip(0, mask.shape[::-1] * 2)).astype(int)
+    return {"x": left, "y": top, "pixels": mask[top:bottom, left:right] > 0}
 
 
 def _require_detector(config: Any) -> None:

@@ -105,24 +105,26 @@ def _read_new(path: Path) -> tuple[list[Port], set[str]]:
     program = paddle.pir.Program()
     paddle.base.core.deserialize_pir_program(str(path), program)
     ops = list(program.global_block().ops)
-    ports = [_port(op.attrs()["name"], op.result(0)) for op in ops if op.name() in ("pd_op.data", "pd_op.feed")]
+    feeds = {op.attrs()["name"]: op.result(0) for op in ops if op.name() in ("pd_op.data", "pd_op.feed")}
+    ports = [_port(name, value.dtype, value.shape) for name, value in feeds.items()]
     return ports, {op.name().partition(".")[2] for op in ops}
 
 
 def _read_old(path: Path) -> tuple[list[Port], set[str]]:
     import paddle
 
-    program = paddle.base.framework.Program.parse_from_string(path.read_bytes())
-    block = program.global_block()
-    feeds = sorted((op for op in block.ops if op.type == "feed"), key=lambda op: op.attr("col"))
-    names = [op.output("Out")[0] for op in feeds]
-    return [_port(name, block.var(name)) for name in names], {op.type for op in block.ops}
+    program = paddle.base.core.ProgramDesc(path.read_bytes())
+    block = program.block(0)
+    ops = [block.op(index) for index in range(block.op_size())]
+    feeds = sorted((op for op in ops if op.type() == "feed"), key=lambda op: op.attr("col"))
+    values = [block.find_var(op.output("Out")[0].encode()) for op in feeds]
+    return [_port(value.name(), value.dtype(), value.shape()) for value in values], {op.type() for op in ops}
 
 
-def _port(name: str, value: Any) -> Port:
+def _port(name: str, dtype: Any, shape: Sequence[int]) -> Port:
     from paddle.base.data_feeder import convert_dtype
 
-    return Port(name, convert_dtype(value.dtype), tuple(axis if axis > 0 else None for axis in value.shape))
+    return Port(name, convert_dtype(dtype), tuple(axis if axis > 0 else None for axis in shape))
 
 
 def _text(path: Path) -> str:

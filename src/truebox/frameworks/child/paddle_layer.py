@@ -21,6 +21,7 @@ from .paddle_onnx import OPERATORS, convert
 from .paddle_weights import load_weights
 
 SIDE_INPUTS = ("im_shape", "scale_factor")
+_ROUNDING = 1e-3  # of the largest value
 _USUAL_SIZE = (640, 640)
 _SIZE_ATTRIBUTES = ("eval_size", "input_size", "image_size", "img_size")
 _CURES = {
@@ -99,6 +100,8 @@ class LayerAdapter(Adapter):
 
         def watched(name: str, own: Any, *arguments: Any, **options: Any) -> Any:
             self.operators = sorted({*self.operators, OPERATORS[name]})
+            if name == "multiclass_nms3":
+                arguments = (*(_as_the_graph_had(tensor, ties) for tensor in arguments[:2]), *arguments[2:])
             found = own(*arguments, **options)
             if name != "topk" or not ties.picks or len(arguments) < 3:
                 return found
@@ -130,6 +133,16 @@ class LayerAdapter(Adapter):
             else:
                 program = next(path for path in map(prefix.with_suffix, (".json", ".pdmodel")) if path.is_file())
                 convert(program, prefix.with_suffix(".pdiparams"), folder / "model.onnx")
+
+
+def _as_the_graph_had(tensor: Any, ties: Ties) -> Any:
+    """Rounding decides NMS among near ties. So where the graph's boxes or scores equal these, both use the graph's."""
+    own = tensor.numpy()
+    for pick in ties.picks:
+        alike = pick.dtype == own.dtype and pick.shape == own.shape
+        if alike and np.allclose(pick, own, 0, _ROUNDING * np.abs(own).max(initial=0)):
+            return paddle.to_tensor(pick)
+    return tensor
 
 
 def from_function(request: Request, layer: Any, example: Any) -> Adapter:

@@ -21,11 +21,16 @@ OPERATORS = {
 _SCRIPT = """
 import inspect, sys, paddle2onnx
 program, weights, output = sys.argv[1:]
+known = getattr(paddle2onnx.paddle2onnx_cpp2py_export, "get_all_supported_operators_pir", list)()
+print("It knows:", *known, flush=True)
 options = {"optimize_tool": None} if "optimize_tool" in inspect.signature(paddle2onnx.export).parameters else {}
-paddle2onnx.export(program, weights, output, opset_version=17, external_file=output + ".data", **options)
+paddle2onnx.export(program, weights, output, opset_version=17, verbose=True, external_file=output + ".data", **options)
 """
-_COMPLAINT = re.compile(r"ERROR|Error|not support|[Uu]nsupported|Oops")
-_NOISE = re.compile(r"\x1b\[[0-9;]*m|\[Paddle2ONNX\]|\[ERROR\]|^\d{4}-\d\d-\d\d [\d:]+")
+# Its list of operators has these under older names, or not at all.
+_CONVERTED = """add any arange assign_value batch_norm data divide feed fetch flatten floor_divide grid_sample if matmul max
+maximum mean min minimum multiply remainder subtract topk unsqueeze while"""
+_COMPLAINTS = ("not supported yet", "ERROR", "Error")
+_NOISE = re.compile(r"\x1b\[[0-9;]*m|\[Paddle2ONNX\]|\[ERROR\]|^-+$|^\d{4}-\d\d-\d\d [\d:]+")
 
 
 def convert(program: Path, weights: Path, output: Path) -> None:
@@ -46,6 +51,12 @@ def convert(program: Path, weights: Path, output: Path) -> None:
 
 
 def _complaint(log: str) -> str:
+    """Release 2.1 does not name what it lacks, so that is worked out from the program, which it prints."""
+    if "unsupported operators" in log and (known := re.search(r"It knows: (.+)", log)):
+        used = {name.rstrip("_") for name in re.findall(r'"pd_op\.(\w+)"', log)}
+        if lacking := sorted(used - {*known[1].split(), *_CONVERTED.split()}):
+            return f"it cannot convert every operator, and does not list these: {', '.join(lacking)}."
     lines = [line for line in log.splitlines() if line.strip()]
-    first = next((index for index, line in enumerate(lines) if _COMPLAINT.search(line)), len(lines) - 1)
+    found = (index for sign in _COMPLAINTS for index, line in enumerate(lines) if sign in line)
+    first = next(found, len(lines) - 1)
     return " ".join(" ".join(_NOISE.sub("", line) for line in lines[first : first + 2]).split()) or "it said nothing"
