@@ -171,7 +171,7 @@ def test_yolov5_at_576_from_nv12(cli, data, cfg):
     model, images = data / "models/yolov5n.onnx", sorted((data / "coco/images").iterdir())[::9]
     assert cli("aipp", "make", model, "--input", "nv12", "--size", "576x576", "-o", cfg).status == 0
     with Lab(images, Rules()) as lab:
-        job = Check(lab, behind_aipp(lab.resolve(model, Overrides()), Overrides()), (576, 576), (1, 2, 4))
+        job = Check(lab, behind_aipp(lab.resolve(model, Overrides())), (576, 576), (1, 2, 4))
         assert job.run(read(cfg), Camera("nv12"), None, None).passed
         job.batches, trials, trial = (), {}, lab.trial
 

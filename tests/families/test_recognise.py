@@ -8,10 +8,12 @@ import yaml
 from tests.families.forms import CENTRED, FORMS, FULL_MASKS, PADDLE_SIDES, SMALL, Maker, paddle_rows
 from tests.families.graphs import compile_graph, detector, graph, recognised
 from truebox import coco
+from truebox.demo import MODEL
 from truebox.errors import BadInput, Declined, Refused
 from truebox.families.classes import class_count
 from truebox.families.recognise import Recognition, UnknownGraph
-from truebox.graph.files import graph_bytes
+from truebox.graph import edit
+from truebox.graph.files import graph_bytes, load_graph
 from truebox.graph.rewrites import cut_efficient_nms, cut_full_masks
 from truebox.recipe import Nms, Recipe
 
@@ -233,3 +235,13 @@ def test_a_guessed_size_is_said_to_be_one():
     for metadata, guessed in (({}, True), ({"imgsz": "[320, 320]"}, False)):
         notes = recognised(graph(rows, [1, 3, "h", "w"], marks=["TopK"], metadata=metadata)).notes
         assert any("640x640 is assumed" in note for note in notes) == guessed
+
+
+@pytest.mark.parametrize(("operator", "factor", "divisor"), [("Div", 255, 1), ("Mul", 0.0171, 1), ("Mul", 2, 255)])
+def test_a_graph_that_normalises_its_input_is_fed_bytes(operator, factor, divisor):
+    model = load_graph(MODEL)
+    image = model.graph.inputs[0]
+    edit.replace(image, edit.insert(model.graph, operator, [image, np.float32(factor)]))
+    edit.tidy(model)
+    recipes = recognised(model).recipes
+    assert recipes[0].preprocessing.divisor == divisor and (len(recipes) == 1) == (divisor == 1)

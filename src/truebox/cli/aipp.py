@@ -106,7 +106,7 @@ def check(
     for destination in filter(None, (output, report)):
         require_writable(destination, file=True)
     with Lab(images, Rules(conf, min_agreement)) as lab:
-        job = Check(lab, behind_aipp(lab.resolve(model, overrides), overrides), shape, batches)
+        job = Check(lab, behind_aipp(lab.resolve(model, overrides)), shape, batches)
         diagnosis = job.run(file, camera, sent, output)
         if report:
             from truebox.report.page import write_report

@@ -20,6 +20,7 @@ from truebox.families.side_files import PADDLE_FILES, PROCESSOR_FILE, SideFiles
 from truebox.families.unknown import UnknownGraph, not_a_detector, unknown_graph
 from truebox.graph.draft import Compile
 from truebox.graph.rewrites import cut_efficient_nms, cut_full_masks
+from truebox.graph.scaling import FOR_BYTES, input_gain
 from truebox.graph.signature import Signature, signature_of
 from truebox.plan import Step
 from truebox.recipe import Recipe
@@ -32,6 +33,7 @@ _OTHER_TASKS = {
     "obb": "a rotated-box model",
     "semantic": "a semantic segmenter",
 }
+_RAW = {"divisor": 1, "mean": (0, 0, 0), "std": (1, 1, 1)}
 _COCO_TABLES = {80: coco.NAMES, 91: names_by_id(dict(zip(coco.CATEGORY_IDS, coco.NAMES, strict=True)))}
 
 
@@ -76,6 +78,10 @@ def recognise(path: Path, model: ir.Model, compile: Compile, family: str | None 
     if nms := cut_efficient_nms.settings(model):
         recipes = [nms.moved_to_host(recipe) for recipe in recipes]
         notes.append("The EfficientNMS_TRT node runs only on TensorRT, so it is cut off and NMS is done on the host.")
+    takes_bytes = clues.probe[clues.base.tensor].dtype == "uint8"
+    if not takes_bytes and (gain := input_gain(cut.graph, clues.base.tensor)) < FOR_BYTES:
+        recipes = [recipe.fed(**_RAW).but(origin=f"{recipe.origin}, but fed 0 to 255") for recipe in recipes]
+        notes.append(f"The graph multiplies its input by {gain:.3g}, so it normalises pixels itself.")
     recipes = [_with_names(recipe, clues) for recipe in _distinct(recipes)]
     for name in (*PADDLE_FILES, PROCESSOR_FILE):
         if name not in clues.side_files.seen and side_files.find(name):

@@ -9,7 +9,6 @@ from truebox.aipp.file import parse
 from truebox.diagnosis.aipp.check import Check
 from truebox.diagnosis.aipp.model import behind_aipp
 from truebox.diagnosis.result import Diagnosis
-from truebox.overrides import Overrides
 from truebox.pipeline.models import Compiled, Planned
 from truebox.trial.lab import Lab, Trial
 from truebox.trial.reading import Resolved
@@ -23,7 +22,7 @@ def blame_aipp(lab: Lab, reference: Resolved, candidate: Resolved, trial: Trial,
     if not (isinstance(subject, Planned | Compiled) and subject.plan.aipp and isinstance(reference.subject, Planned)):
         return None
     plan = subject.plan
-    job = Check(lab, behind_aipp(reference, Overrides()), plan.recipe.preprocessing.size, ())
+    job = Check(lab, behind_aipp(reference), plan.recipe.preprocessing.size, ())
     causes = job.run(parse(plan.aipp or ""), Camera.parse(plan.camera) if plan.camera else None, None, None).causes
     causes = tuple(replace(cause, evidence=f"{cause.evidence} AIPP was simulated on the CPU.") for cause in causes)
     return Diagnosis(trial, causes, fix_note=_FIX if fix else None) if causes else None

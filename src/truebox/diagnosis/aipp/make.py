@@ -45,7 +45,7 @@ def make(
             resolved = stack.enter_context(Lab(images, Rules(), MOST_IMAGES)).resolve(written, overrides)
         else:
             resolved = subjects.resolve(written, overrides, (), stack.enter_context(Worker()))
-        model = behind_aipp(resolved, overrides)
+        model = behind_aipp(resolved)
     pre, notes = model.pre, list(model.resolved.notes)
     if size and size != pre.size:
         if not pre.has_fixed_canvas:
