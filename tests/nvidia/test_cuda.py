@@ -3,7 +3,9 @@
 import pytest
 
 from truebox.demo import MODEL
+from truebox.errors import Unavailable
 from truebox.pipeline.worker import Worker
+from truebox.plan import Plan
 from truebox.runtimes import support_of
 
 CUDA = f"{MODEL}@onnxruntime-cuda"
@@ -25,8 +27,6 @@ def test_it_runs_through_io_binding_and_says_how(gpu, cli, scenes, precision):
 
 
 def test_tf32_can_be_turned_off(gpu, cli, scenes, bundle, tmp_path):
-    from truebox.plan import Plan
-
     plan = Plan.model_validate_json((bundle / "plan.json").read_text())
     (path := tmp_path / "plan.json").write_text(
         plan.but(runtime="onnxruntime-cuda", options={"tf32": False}).model_dump_json()
@@ -54,8 +54,6 @@ def test_a_build_that_asked_for_the_gpu_and_got_the_cpu_exits_4(gpu, cli, scenes
 
 
 def test_a_provider_that_starts_and_cannot_compute_is_unavailable(gpu):
-    from truebox.errors import Unavailable
-
     gpu.plant(failing=["kernels"])
     with Worker() as worker, pytest.raises(Unavailable):
         worker.call(support_of, "onnxruntime-cuda")

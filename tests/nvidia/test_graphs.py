@@ -68,7 +68,7 @@ def test_the_demo_model(objections, scenes, tmp_path):
     ("name", "forms"), [("deimv2_atto", ["gathers"]), ("yolov5n", ["as it is"]), ("yolox_nano", ["fp16"])]
 )
 def test_real_models(objections, data, tmp_path, name, forms):
-    items = list(expand(data / "coco/images"))[:8]
+    items = list(expand(data / "coco/images"))[:10]
     check(data / "models" / f"{name}.onnx", items, forms, objections, tmp_path / "m.onnx")
 
 

@@ -11,10 +11,14 @@ import onnx
 import pytest
 
 import truebox
+from benchmarks.diagnosis import graphs
 from tests.nvidia.trtexec import batches, trtexec
+from tests.planting import faulty_detr
 from truebox.demo import MODEL
 from truebox.diagnosis.engines.climbing import climb_from
 from truebox.gate.verdict import Rules
+from truebox.graph.files import load_graph, save_graph
+from truebox.graph.rewrites.opset import converted
 from truebox.overrides import Overrides
 from truebox.repair.bench import Setup
 from truebox.runtimes.tensorrt import driver
@@ -114,6 +118,17 @@ def test_the_rungs_that_cost_least(gpu, warm, scenes, fault, settings, repair):
         assert climbed(lab, MODEL, **{"level": 0, "static_batch": True, **settings}) == [repair]
 
 
+def test_an_overflow_gets_an_fp32_island(gpu, warm, scenes, tmp_path, monkeypatch):
+    monkeypatch.setattr("truebox.repair.rungs.nvidia._ISLAND_TRIALS", 0)
+    with Lab(scenes, Rules(), 16) as lab:
+        graph = graphs.Graph(MODEL, lab.resolve(MODEL, Overrides()).recipe)
+        graphs.overflow(graph, casts=False)
+        found = climbed(lab, graph.save(tmp_path / "m.onnx"), precision="fp16", level=0, tf32=False, static_batch=True)
+    assert "Build it in fp32." in found and any(
+        re.fullmatch(r"Keep \d of the \d+ nodes in fp32.", each) for each in found
+    )
+
+
 @pytest.fixture(scope="module")
 def crowded(data, tmp_path_factory):
     """A few photos with enough in them for a verdict."""
@@ -133,9 +148,14 @@ def test_deimv2_reaches_the_right_rung(gpu, warm, data, crowded, fault):
     assert found == [RUNGS[fault][1]]
 
 
-def test_an_engine_of_another_graph_is_not_blamed_on_tensorrt(gpu, cli, scenes, tmp_path):
-    from tests.planting import faulty_detr
+def test_deimv2_at_opset_20_is_put_down_to_the_parser(gpu, warm, data, crowded, tmp_path):
+    save_graph(converted(load_graph(data / "models/deimv2_atto.onnx"), 20), model := tmp_path / "m.onnx")
+    with Lab(crowded, Rules()) as lab:
+        found = climbed(lab, model, verbatim=True, level=0, tf32=False, static_batch=True)
+    assert sorted(found) == ["Convert the graph to opset 19.", RUNGS["gridsample"][1]]
 
+
+def test_an_engine_of_another_graph_is_not_blamed_on_tensorrt(gpu, cli, scenes, tmp_path):
     other = faulty_detr(tmp_path / "other.onnx", "labels shifted")
     engine, good = trtexec(f"--onnx={other} --saveEngine={tmp_path}/m.engine"), tmp_path / "g.engine"
     done = cli(
@@ -187,6 +207,14 @@ def test_build_mends_an_engine_unasked(gpu, cli, scenes, tmp_path):
     assert done.status == 0 and "tensorrt fp16" in done.err and "red ball" in done.out
     gpu.plant(version=TEN)
     assert cli("run", bundle, scenes).status == 4
+
+
+def test_inspect_reads_an_engine_that_cannot_be_loaded_here(gpu, cli, tmp_path):
+    engine = trtexec(f"--onnx={MODEL} --saveEngine={tmp_path}/m.engine")
+    assert cli("inspect", engine, "--json").json["family"] == "rtdetr"
+    gpu.plant(failing=["cudaGetDeviceCount"])
+    done = cli("inspect", engine)
+    assert done.status == 0 and "11.4.0.106" in done.out
 
 
 def test_a_kit_runs_an_engine(gpu, cli, scenes, tmp_path, monkeypatch):

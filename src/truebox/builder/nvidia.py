@@ -43,7 +43,7 @@ def explore(search: Search, model: Planned, supports: list[Support]) -> None:
         with suppress(BadInput, Crashed):  # if it is the GPU that is lacking, the build stops and says so
             if compiled := search.attempts[0].compiled:
                 search.lab.open(compiled)
-    if wishes.allows("int8") and "tensorrt" in names and search.best is None:
+    if not floats and wishes.allows("int8") and "tensorrt" in names:
         _try_int8(search, prepared)
     _try_batches(search, prepared)
     add_shortcuts(search, prepared, shortcuts.BEFORE_INT8)

@@ -61,7 +61,8 @@ def compiled(proto, level, tf32, weak_fp16, batches):
     """A graph for ONNX Runtime that rounds as the engine would, and is as wrong. `batches` is None if it is fixed."""
     model = edit.copy_of(ir.from_proto(proto))
     edit.name_nodes(model)
-    if weak_fp16 or any(value.dtype == ir.DataType.FLOAT16 for value in model.graph.initializers.values()):
+    types = {value.dtype for value in edit.values_of(model.graph)} | {edit.attribute(n, "to") for n in model.graph}
+    if weak_fp16 or ir.DataType.FLOAT16 in types:
         model = round_like(model, "fp16")
     graph, faults = model.graph, setting("faults")
     nodes = list(graph)

@@ -20,6 +20,8 @@ _FIRST_OPSET, _SAFE_OPSET = 9, 13
 def lowered(model: ir.Model, plan: Plan) -> ir.Model:
     """A copy."""
     options, model = Options.of(plan), model.clone()
+    if any(value.dtype is None for value in model.graph.outputs):  # a tensor that was exposed to be looked at
+        edit.infer_shapes(model)
     if not options.verbatim:
         model = _readable(model, plan)
     if not (options.verbatim or options.weak):
