@@ -17,6 +17,7 @@ from truebox.builder.wishes import Wishes
 from truebox.bundle.manifest import PLAN
 from truebox.bundle.write import check_destination
 from truebox.errors import BadInput
+from truebox.exporting.export import resolve_graph
 from truebox.formats.documents import read_document
 from truebox.gate.rules import ENOUGH_DETECTIONS
 from truebox.gate.verdict import Observed, Rules
@@ -81,9 +82,10 @@ def build_in(lab: Lab, written: str | os.PathLike[str], output: Path, wishes: Wi
     (folder.check_room if wishes.prepare_only else check_destination)(output, inputs)
     supports, notes = ([], []) if wishes.prepare_only else wishes.runtimes(lab.worker)
     plan = _read_plan(wishes.plan, overrides) if wishes.plan else None
-    source = lab.resolve(written, replace(overrides, recipe=plan.recipe) if plan else overrides)
+    source = resolve_graph(lab, written, replace(overrides, recipe=plan.recipe) if plan else overrides)
     if not isinstance(source.subject, Planned):
         raise BadInput(f"{written} is not an ONNX model.", "Build from the ONNX file that it came from.")
+    path = source.subject.path  # of the export, for a model in a framework
     model = resized(lab, source.subject, wishes.size or _size_of(plan), notes)
     if wishes.prepare_only:
         reference, _ = _observe_reference(lab, replace(source, subject=model), wishes)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 @options.with_overrides(*options.MODEL)
 def command(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="An ONNX detector or segmenter.")],
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="An ONNX file, or anything that `export` reads.")],
     images: options.Images,
     output: Annotated[Path, typer.Option("-o", "--output", metavar="BUNDLE", help="The folder to write.")],
     runtime: Annotated[str | None, typer.Option(metavar="R", help="Try only this runtime.")] = None,

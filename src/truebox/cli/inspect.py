@@ -65,7 +65,7 @@ def _show(found: dict[str, Any]) -> None:
         for spec in found[side]:
             terminal.say(f"{heading}  {TensorSpec(**spec)}")
     terminal.say()
-    for number, step in enumerate(steps(Recipe(**found["recipe"])), 1):
+    for number, step in enumerate(steps(Recipe(**found["recipe"]), found.get("frames")), 1):
         terminal.say(f"{number}. {step}")
     if bundle := found.get("bundle"):
         verdict, ran = bundle["verdict"], bundle["verdict"]["candidate"]

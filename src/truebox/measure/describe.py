@@ -11,10 +11,11 @@ from truebox.errors import BadInput, Unavailable
 from truebox.families.classes import class_count
 from truebox.media.sources import expand
 from truebox.pipeline.isolated import Isolated
-from truebox.pipeline.models import Planned, read_graph
+from truebox.pipeline.models import Compiled, Planned, read_graph
 from truebox.pipeline.pipeline import Pipeline
 from truebox.pipeline.worker import Worker
 from truebox.runtimes import NATIVE_SUFFIXES, runtime
+from truebox.runtimes.ascend.om import NeedsAipp
 from truebox.tensors import TensorSpec
 from truebox.trial.canaries import Bundled
 from truebox.trial.choice import MOST_IMAGES
@@ -41,10 +42,10 @@ def describe(
     with Worker() as worker:
         try:
             side = resolve(written, overrides, items, worker)
-        except Unavailable as error:
+        except (Unavailable, NeedsAipp) as error:
             if not header:
                 raise
-            return {"subject": written, "header": header, "notes": [f"Only its header is shown. {error.message}"]}
+            return {"subject": written, "header": header, "notes": [f"Only its header is shown. {error}"]}
         if side.recipe is None:
             raise BadInput(f"{written} holds saved results, not a model.", "Compare them with `truebox verify`.")
         subject, signature = side.subject, side.signature
@@ -69,6 +70,10 @@ def describe(
         **({"header": header} if header else {}),
         **({"atc": findings} if findings is not None else {}),
     }
+    model = subject.bundle.compiled if isinstance(subject, Bundled) else subject
+    if isinstance(model, Planned | Compiled) and model.plan.aipp:
+        described["frames"] = model.plan.camera or "the format that the AIPP file names"
+        described["notes"].append("The image input is shown as the graph has it. In front of it, AIPP takes uint8.")
     if isinstance(subject, Planned):
         from truebox.graph.hazards import hazards
 

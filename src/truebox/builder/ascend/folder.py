@@ -11,6 +11,7 @@ from pathlib import Path
 from truebox.builder.ascend.rehearsing import Rehearsal, Run, for_chip
 from truebox.builder.outcome import Build, Candidate
 from truebox.builder.wishes import Wishes
+from truebox.bundle.account import steps
 from truebox.bundle.manifest import PLAN, RECIPE
 from truebox.errors import BadInput
 from truebox.families.metadata import RECIPE_KEY
@@ -19,6 +20,7 @@ from truebox.gate.verdict import Observed
 from truebox.graph.files import save_graph
 from truebox.kit.pack import write_kit
 from truebox.pipeline.models import Planned
+from truebox.recipe import Recipe
 from truebox.runtimes.ascend import chips, job
 from truebox.runtimes.ascend.driver import UNTRIED
 from truebox.staging import require_writable, staged
@@ -80,9 +82,10 @@ def _precision(rehearsal: Rehearsal, proof: Run) -> tuple[Planned, str]:
 
 def _fill(lab: Lab, folder: Path, model: Planned, subject: Planned, proof: Run, name: str) -> str:
     changes = write_kit(lab, subject, folder).notes
-    arguments = lab.worker.call(_write_job, subject, folder)
-    resized = any(step.name == "resize" for step in model.plan.rewrites)
-    if resized:
+    arguments, recipe = lab.worker.call(_write_job, subject, folder)
+    # A resized graph, or one exported on the way, is no file of the user's.
+    is_new = any(step.name == "resize" for step in model.plan.rewrites) or model.path.is_relative_to(lab.scratch)
+    if is_new:
         lab.worker.call(_write_reference, model, folder / _REFERENCE)
     command = shlex.join(["atc", *arguments])
     (folder / _SCRIPT).write_bytes(f'#!/bin/sh\ncd "$(dirname "$0")" || exit\nexec {command} "$@"\n'.encode())
@@ -90,6 +93,7 @@ def _fill(lab: Lab, folder: Path, model: Planned, subject: Planned, proof: Run, 
     plan, verdict = subject.plan, proof.trial.verdict
     (folder / PLAN).write_text(plan.model_dump_json(indent=1) + "\n", "utf-8")
     source = shlex.quote(model.path.name)
+    frames = f"the frames that `{job.AIPP}` describes" if plan.aipp else None
     text = resources.files(__package__).joinpath("instructions.md").read_text("utf-8")
     readme = text.format(
         source=source,
@@ -99,8 +103,8 @@ def _fill(lab: Lab, folder: Path, model: Planned, subject: Planned, proof: Run, 
         gears=", ".join(map(str, plan.batch_gears)),
         command=command,
         folder=shlex.quote(name),
-        reference=shlex.quote(f"{name}/{_REFERENCE}") if resized else source,
-        feeding=f"`{job.AIPP}` says what the image input takes, and AIPP does the normalising. " if plan.aipp else "",
+        reference=shlex.quote(f"{name}/{_REFERENCE}") if is_new else source,
+        steps="\n".join(f"{number}. {step}" for number, step in enumerate(steps(recipe, frames), 1)),
         changes="\n".join(f"- {change}" for change in changes) or "None.",
         untried=UNTRIED,
     )
@@ -110,12 +114,12 @@ def _fill(lab: Lab, folder: Path, model: Planned, subject: Planned, proof: Run, 
     return command
 
 
-def _write_job(subject: Planned, folder: Path) -> list[str]:
+def _write_job(subject: Planned, folder: Path) -> tuple[list[str], Recipe]:
     """The graph holds its own recipe, since one whose head is cut could not be recognised."""
     draft, _ = subject.draft()
     draft.model.metadata_props[RECIPE_KEY] = draft.recipe.model_dump_json()
     (folder / RECIPE).write_text(draft.recipe.model_dump_json(indent=1) + "\n", "utf-8")
-    return job.write_job(draft.model, subject.plan, str(subject.plan.options["soc"]), folder)
+    return job.write_job(draft.model, subject.plan, str(subject.plan.options["soc"]), folder), draft.recipe
 
 
 def _write_reference(model: Planned, path: Path) -> None:

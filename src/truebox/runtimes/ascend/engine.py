@@ -13,7 +13,7 @@ from truebox.aipp.file import Op, parse, spelt
 from truebox.errors import BadInput, Refused
 from truebox.plan import Plan, Ran
 from truebox.runtimes.ascend import driver
-from truebox.runtimes.ascend.om import Record
+from truebox.runtimes.ascend.om import NeedsAipp, Record
 from truebox.runtimes.base import Engine
 from truebox.tensors import Infer, Tensors, TensorSpec
 
@@ -68,7 +68,7 @@ class Loaded(Engine):
         if not port.aipp:
             return TensorSpec(port.name, port.dtype, tuple(None if axis < 0 else axis for axis in port.dims))
         if plan.aipp is None:
-            raise BadInput(
+            raise NeedsAipp(
                 f"{path} has AIPP in front of its input {port.name}, so it takes a camera's bytes.",
                 "Give the file that it was compiled with: --aipp FILE.",
             )

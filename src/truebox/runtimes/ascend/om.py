@@ -16,6 +16,10 @@ _ATTRIBUTES = ("soc_version", "atc_version", "atc_cmdline")
 _LONGEST = 8192
 
 
+class NeedsAipp(BadInput):
+    """A model has AIPP built in, and its file was not given."""
+
+
 class Record(Data):
     """What truebox leaves beside a model that it has ATC compile: things that an .om may not keep."""
 
