@@ -25,7 +25,7 @@ from truebox.tensors import Array, Tensors, TensorSpec
 _SIZES = ((480, 360), (330, 420), (400, 380))  # of each batch's images in turn, so that a free size is exercised
 
 Exported = Callable[[Tensors], tuple[Tensors, Sequence[Array]]]
-"""Gives the outputs, and the indices that each TopK picked."""
+"""Gives the outputs, and the `picks` of `child.base.Ties`."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,12 @@ def graph_runner(model: ir.Model, compile: Compile) -> Exported:
         if not value.is_graph_output():
             value.type = ir.TensorType(ir.DataType.INT64)
             watched.graph.outputs.append(value)
+    # With an NMS's boxes and scores, the eager model can break its near ties as the graph did.
+    for node in [node for node in watched.graph if edit.is_op(node, "NonMaxSuppression")]:
+        for value in edit.operands(node)[:2]:
+            picks.append(seen := edit.insert(watched.graph, "Identity", [value]))
+            seen.type = ir.TensorType(ir.DataType.FLOAT)
+            watched.graph.outputs.append(seen)
     infer = compile(watched)
 
     def run(inputs: Tensors) -> tuple[Tensors, Sequence[Array]]:

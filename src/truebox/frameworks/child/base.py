@@ -103,8 +103,8 @@ FACTS = tuple(Adapter.__annotations__)
 class Ties:
     """Lets the eager model break ties as the exported graph did, so that the rest can be compared strictly.
 
-    `picks` are the indices that the graph's TopK nodes gave. One is followed only if it is as good a choice by the
-    eager model's own scores, so a graph that picks wrongly is still found out.
+    `picks` are the indices that the graph's TopK nodes gave, then the boxes and scores that each NMS was given. One is
+    followed only if it is as good by the eager model's own scores, so a graph that picks wrongly is still found out.
     """
 
     def __init__(self, picks: Sequence[np.ndarray] = ()) -> None:
@@ -114,7 +114,8 @@ class Ties:
         own = np.take_along_axis(scores, indices, axis)
         tolerance = _TIED * np.abs(own[np.isfinite(own)]).max(initial=0)
         for pick in self.picks:
-            fits = pick.shape == indices.shape and pick.size and pick.max() < scores.shape[axis]
+            fits = pick.dtype.kind == "i" and pick.shape == indices.shape
+            fits = fits and bool(pick.size) and pick.max() < scores.shape[axis]
             if fits and np.allclose(np.take_along_axis(scores, pick, axis), own, 0, tolerance):
                 return pick
         return indices
