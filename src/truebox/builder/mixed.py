@@ -23,7 +23,7 @@ from truebox.runtimes import int8_form
 
 _GROUPS = 16
 _RANKING_IMAGES = 8
-_HARM_LEFT = (0.5, 0.25, 0.1)
+HARM_LEFT = (0.5, 0.25, 0.1)
 _WORTHWHILE = 1.08
 _CALIBRATING = 2  # in ordinary attempts
 
@@ -49,10 +49,10 @@ def try_int8(search: Search, name: str, floating: Planned) -> None:
     groups: list[Group] = []
     with search.in_time(f"mixed {name}"):
         try:
-            groups = _ranked(search, base)
+            groups = ranked_by_harm(search, base)
         except TrueboxError as error:
             logging.getLogger("truebox").warning("The layers could not be ranked for mixed int8. %s", error.message)
-    for keep in filter(None, dict.fromkeys(kept_for(groups, share) for share in _HARM_LEFT)):
+    for keep in filter(None, dict.fromkeys(kept_for(groups, share) for share in HARM_LEFT)):
         attempt = search.attempt(name.replace("int8", f"int8 but {len(keep)} layers", 1), quantised(base, keep))
         if attempt is None or not _promising(search, attempt, rival):
             return
@@ -84,7 +84,7 @@ def _promising(search: Search, attempt: Attempt, rival: Attempt | None) -> bool:
     return not too_few and (rival is None or search.speed(attempt) >= _WORTHWHILE * search.speed(rival))
 
 
-def _ranked(search: Search, base: Planned) -> list[Group]:
+def ranked_by_harm(search: Search, base: Planned) -> list[Group]:
     lab = search.lab
     richest = sorted(lab.sample.tuning, key=lambda i: -float(search.reference.results[i].detections.scores[:20].sum()))
     items = [item for item in lab.sample.pick(richest) if item in search.calibration][:_RANKING_IMAGES]
