@@ -28,7 +28,7 @@ from truebox.pipeline.eager import Eager
 from truebox.pipeline.subject import Settings
 from truebox.trial.choice import MOST_IMAGES
 from truebox.trial.lab import Lab, Trial
-from truebox.trial.subjects import resolve_source
+from truebox.trial.subjects import resolve, resolve_source
 
 log = logging.getLogger("truebox")
 
@@ -126,7 +126,7 @@ class Proving:
         export = Export(made.path, tried, made.raw, None, self.eager.recipe_sentence, made.changes)
         if self._flooded or not self._blind:
             reading = Overrides() if to == "onnx" else Overrides(python=self.subject.source.python)
-            candidate = lab.resolve(made.path, reading, like=None if to == "onnx" else self.eager)
+            candidate = resolve(made.path, reading, (), lab.worker, None if to == "onnx" else self.eager)
             self.trial = lab.trial(self.reference, candidate, self._batches, "Running the export")
             verdict = self.trial.verdict
             if verdict.verdict == "fail" and not self._blind:

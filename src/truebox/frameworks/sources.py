@@ -30,6 +30,7 @@ class Kind:
     adapter: str
     claims: Callable[[Path], bool]
     weights: bool = False
+    eager: bool = True
 
 
 def _is_hugging_face(path: Path) -> bool:
@@ -52,7 +53,7 @@ KINDS = {
     "function": Kind("a function", "function:load", lambda _: False, weights=True),
     "hugging-face": Kind("a Hugging Face model", "hugging_face:HuggingFace", _is_hugging_face),
     "ultralytics": Kind("an Ultralytics checkpoint", "yolo:Yolo", lambda path: path.suffix.lower() == ".pt"),
-    "paddle-inference": Kind("a Paddle inference model", "paddle_inference:load", _is_paddle_inference),
+    "paddle-inference": Kind("a Paddle inference model", "paddle_inference:load", _is_paddle_inference, eager=False),
     "paddle-detection": Kind(
         "a PaddleDetection config", "paddle_detection:load", lambda path: path.suffix in (".yml", ".yaml"), weights=True
     ),

@@ -14,7 +14,7 @@ from truebox.detections import Detections, Result
 from truebox.errors import BadInput, Refused
 from truebox.frameworks import process
 from truebox.frameworks.process import Child, Failed
-from truebox.frameworks.sources import ModelSource
+from truebox.frameworks.sources import KINDS, ModelSource
 from truebox.masks import Crop, Masks
 from truebox.media.images import read_picture
 from truebox.pipeline.pipeline import Pipeline
@@ -63,7 +63,8 @@ class Eager:
 class EagerEngine(Engine):
     def __init__(self, child: Child, outputs: tuple[TensorSpec, ...], processor: str | None = None) -> None:
         self.child, self.inputs, self.outputs, self.metadata = child, child.facts.inputs, outputs, child.facts.metadata
-        self._detail = f"eager, with {processor}" if processor else "eager"
+        parts = ("eager" if KINDS[child.source.kind].eager else "", f"with {processor}" if processor else "")
+        self._detail = ", ".join(filter(None, parts))
 
     @property
     def ran(self) -> Ran:
