@@ -173,6 +173,6 @@ def test_an_ultralytics_segmenter_loads_without_trust_and_is_a_subject(export, c
 def test_a_bundle_is_built_from_a_source_and_says_what_its_reference_was(cli, torch_python, photos, tmp_path):
     source, bundle, flags = f"{BLOBS}:Blobs", tmp_path / "model.truebox", ("--python", torch_python, "--images", photos)
     assert cli("build", source, "-o", bundle, "--runtime", "onnxruntime", "--budget", "1", *flags).status == 0
-    assert "The reference is an ONNX export of blobs.py:Blobs" in (bundle / "manifest.json").read_text()
+    assert "an ONNX export of blobs.py:Blobs" in (bundle / "manifest.json").read_text()
     done = cli("verify", source, bundle, "--json", *flags)
     assert (done.status, done.json["reference"]["runtime"]) == (0, "pytorch")

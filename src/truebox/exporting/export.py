@@ -95,10 +95,11 @@ def resolve_graph(lab: Lab, written: Written, overrides: Overrides) -> Resolved:
     proof = "on raw outputs only"
     if made.verdict is not None and made.verdict:
         proof = f"with agreement {made.verdict.agreement:.3f} on {made.verdict.images} images"
-    note = f"The reference is an ONNX export of {Path(written).name}, which matches {eager} {proof}."
+    what = f"an ONNX export of {Path(written).name}, which matches {eager} {proof}"
     resolved = lab.resolve(output, Overrides())
     lab.started += time.monotonic() - started
-    return replace(resolved, label=os.fspath(written), notes=(note, *proving.eager.notes, *resolved.notes))
+    notes = (f"The reference is {what}.", *proving.eager.notes, *resolved.notes)
+    return replace(resolved, label=os.fspath(written), notes=notes, provenance=what)
 
 
 def _holds_only_an_export(folder: Path) -> bool:

@@ -102,6 +102,8 @@ class Lab:
             list(progress.track(stream, doing, len(items))), running.ran, unsound=soundness.deaths(running)
         )
         if isinstance(side, Resolved):
+            detail = "; ".join(filter(None, (observed.ran.detail, side.provenance)))
+            observed = replace(observed, ran=replace(observed.ran, detail=detail))
             return replace(observed, notes=side.notes + surprises(side, observed.ran), recipe=side.recipe_sentence)
         return observed
 

@@ -41,7 +41,7 @@ _NO_RECIPE = Recipe(
 class Resolved:
     """A subject as the user wrote it (`label`), with what was learnt on the way. Saved results have no recipe.
 
-    `precision` is the one that the user asked for, if any.
+    `precision` is the one that the user asked for, if any. `provenance` is told wherever what ran is.
     """
 
     label: str
@@ -50,6 +50,7 @@ class Resolved:
     signature: Signature | None = None
     notes: tuple[str, ...] = ()
     precision: Precision | None = None
+    provenance: str = ""
 
     @property
     def is_quantised(self) -> bool:
