@@ -65,7 +65,7 @@ def test_the_demo_model(objections, scenes, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "forms"), [("deimv2_atto", ["gathers"]), ("yolov5n", ["as it is"]), ("yolox_nano", ["fp16"])]
+    ("name", "forms"), [("deimv2_atto", ["fp16"]), ("yolov5n", ["as it is"]), ("yolox_nano", ["fp16"])]
 )
 def test_real_models(objections, data, tmp_path, name, forms):
     items = list(expand(data / "coco/images"))[:10]

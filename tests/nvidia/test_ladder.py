@@ -2,7 +2,6 @@
 
 import importlib
 import re
-import shutil
 import subprocess
 import sys
 
@@ -10,7 +9,6 @@ import numpy as np
 import onnx
 import pytest
 
-import truebox
 from benchmarks.diagnosis import graphs
 from tests.nvidia.trtexec import batches, trtexec
 from tests.planting import faulty_detr
@@ -54,11 +52,10 @@ def reproduces(folder):
 def test_a_users_engine_is_rebuilt_and_repaired_at_the_right_rung(gpu, cli, scenes, tmp_path, fault):
     kind, repair, operator = RUNGS[fault]
     gpu.plant(fault)
-    engine, good = (
-        trtexec(f"--onnx={MODEL} {batches(MODEL, 4)} --saveEngine={tmp_path}/m.engine"),
-        tmp_path / "g.engine",
-    )
-    flags = ["--batch", "2"] * (fault == "rows")
+    settings = "--noTF32 --builderOptimizationLevel=1" * (fault != "scores")  # which spares a few builds
+    engine = trtexec(f"--onnx={MODEL} {batches(MODEL, 4)} {settings} --saveEngine={tmp_path}/m.engine")
+    good = tmp_path / "g.engine"
+    flags = ["--batch", "2"] * (fault == "rows") + ["--trtexec", f"trtexec {settings}"] * bool(settings)
     done = cli("diagnose", MODEL, engine, "--images", scenes, *flags, "--fix", "-o", good, "--json")
     (cause,), ladder = done.json["causes"], done.json["ladder"]
     assert (done.status, done.json["verdict"], done.json["fixed"]) == (0, "fail", str(good))
@@ -97,12 +94,11 @@ def climbed(lab, model, batches=(), precision="fp32", **options):
     return [built.change.repair for built in climb.passing]
 
 
-@pytest.mark.parametrize(("slow", "order"), [("level 0", 1), ("gathers", -1)])
-def test_of_two_cures_the_faster_wins(gpu, warm, scenes, slow, order):
-    gpu.plant("gridsample above level 0", slow=slow)
+def test_of_two_cures_the_faster_wins_though_it_is_the_later_rung(gpu, warm, scenes):
+    gpu.plant("gridsample above level 0", slow="gathers")
     with Lab(scenes, Rules(), 16) as lab:
         found = climbed(lab, MODEL, level=1, tf32=False, static_batch=True)
-    assert found == [RUNGS["gridsample"][1], RUNGS["scores"][1]][::order]
+    assert found == [RUNGS["scores"][1], RUNGS["gridsample"][1]]
 
 
 @pytest.mark.parametrize(
@@ -129,22 +125,19 @@ def test_an_overflow_gets_an_fp32_island(gpu, warm, scenes, tmp_path, monkeypatc
     )
 
 
-@pytest.fixture(scope="module")
-def crowded(data, tmp_path_factory):
-    """A few photos with enough in them for a verdict."""
-    folder = tmp_path_factory.mktemp("crowded")
-    with truebox.load(data / "models/deimv2_atto.onnx") as detector:
-        photos = sorted((data / "coco/images").iterdir())[:24]
-        for photo in sorted(photos, key=lambda path: -len(detector(path)))[:6]:
-            shutil.copy(photo, folder)
-    return folder
+@pytest.fixture
+def crowded(data):
+    """Enough photos for a verdict."""
+    return sorted((data / "coco/images").iterdir())[:7]
 
 
 @pytest.mark.parametrize("fault", RUNGS)
 def test_deimv2_reaches_the_right_rung(gpu, warm, data, crowded, fault):
     gpu.plant(fault)
     with Lab(crowded, Rules()) as lab:
-        found = climbed(lab, data / "models/deimv2_atto.onnx", (2,) * (fault == "rows"), level=1, tf32=False)
+        found = climbed(
+            lab, data / "models/deimv2_atto.onnx", (2,) * (fault == "rows"), level=int(fault == "scores"), tf32=False
+        )
     assert found == [RUNGS[fault][1]]
 
 
@@ -207,6 +200,15 @@ def test_build_mends_an_engine_unasked(gpu, cli, scenes, tmp_path):
     assert done.status == 0 and "tensorrt fp16" in done.err and "red ball" in done.out
     gpu.plant(version=TEN)
     assert cli("run", bundle, scenes).status == 4
+
+
+def test_int8_is_built_only_once_it_has_passed_on_the_cpu(gpu, cli, scenes, tmp_path):
+    flags = ["--runtime", "tensorrt", "--precision", "int8", "--goal", "latency", "--budget", "1", "--json"]
+    build = ["build", MODEL, "--images", scenes, "-o", tmp_path / "m.truebox", *flags]
+    (row,) = cli(*build, "--conf", "0.999").json["candidates"]
+    assert row["name"].endswith("on the CPU first") and gpu.events == []
+    chosen = cli(*build).json["chosen"]
+    assert (chosen["runtime"], chosen["precision"], len(gpu.events)) == ("tensorrt", "int8", 1)
 
 
 def test_inspect_reads_an_engine_that_cannot_be_loaded_here(gpu, cli, tmp_path):

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from truebox.builder import shortcuts
 from truebox.builder.exploring import add_shortcuts, repairs_in_time, too_few
-from truebox.builder.mixed import try_int8
+from truebox.builder.mixed import HARM_LEFT, kept_for, quantised, ranked_by_harm
 from truebox.builder.preparing import Prepared, Target, prepare
 from truebox.builder.search import Attempt, Search
 from truebox.errors import BadInput, Crashed
@@ -44,13 +44,16 @@ def explore(search: Search, model: Planned, supports: list[Support]) -> None:
             if compiled := search.attempts[0].compiled:
                 search.lab.open(compiled)
     if not floats and wishes.allows("int8") and "tensorrt" in names:
-        _try_int8(search, prepared)
+        if prepared.is_quantised:
+            search.attempt("tensorrt int8", _on(prepared, "tensorrt", "int8"))
+        else:
+            _try_int8(search, "tensorrt int8", _on(prepared, "tensorrt", "fp16"))
     _try_batches(search, prepared)
     add_shortcuts(search, prepared, shortcuts.BEFORE_INT8)
     if wishes.precision is None and (best := search.best) and best.subject.plan.runtime == "tensorrt":
         with_float = best.subject.plan.precision
         if with_float != "int8":
-            try_int8(search, best.name.replace(with_float, "int8", 1), best.subject)
+            _try_int8(search, best.name.replace(with_float, "int8", 1), best.subject)
 
 
 def _on(prepared: Prepared, runtime: str, precision: Precision) -> Planned:
@@ -81,11 +84,36 @@ def _mend(search: Search, failed: Attempt) -> None:
             return
 
 
-def _try_int8(search: Search, prepared: Prepared) -> None:
-    if prepared.is_quantised:
-        search.attempt("tensorrt int8", _on(prepared, "tensorrt", "int8"))
-    else:
-        try_int8(search, "tensorrt int8", _on(prepared, "tensorrt", "fp16"))
+def _try_int8(search: Search, name: str, floating: Planned) -> None:
+    """Each form is gated on the CPU first, which takes seconds. Only one that passes there is built."""
+    if search.best and not search.has_time(name, 2):
+        return
+    base = replace(floating, calibration=search.calibration)
+    passing: tuple[str, Planned] | None = None
+    with search.in_time(name):
+        screened = Attempt(f"{name}, tried on the CPU first", quantised(base))
+        try:
+            for keep in _keeps(search, base):
+                subject = quantised(base, keep)
+                on_cpu = subject.but(runtime="onnxruntime", device=0, options={})
+                screened.trial = search.lab.trial(search.reference, on_cpu, doing=f"Trying {screened.name}")
+                if screened.trial.verdict.verdict != "fail":
+                    break
+        except (BadInput, Crashed) as error:
+            screened.trial, screened.problem = None, error.message
+        if screened.trial and screened.trial.verdict:
+            passing = name.replace("int8", f"int8 but {len(keep)} layers", 1) if keep else name, subject
+        else:
+            search.attempts.append(screened)
+    if passing:
+        search.attempt(*passing)
+
+
+def _keeps(search: Search, base: Planned) -> Iterator[tuple[str, ...]]:
+    """The layers to leave in float: none, and then more and more of those that harm most."""
+    yield ()
+    groups = ranked_by_harm(search, base)
+    yield from filter(None, dict.fromkeys(kept_for(groups, share) for share in HARM_LEFT))
 
 
 def _try_batches(search: Search, prepared: Prepared) -> None:

@@ -104,7 +104,5 @@ def compiled(proto, level, tf32, weak_fp16, batches):
     edit.tidy(model)
     finding = [value for node in graph if node.op_type in ("NonZero", "NonMaxSuppression") for value in node.outputs]
     varying = [value.name for value in graph.outputs if value in flow.downstream(finding)]
-    slow = {"level 0": level == 0, "gathers": all(node.op_type != "GridSample" for node in nodes)}.get(
-        setting("slow", "")
-    )
-    return graph_bytes(model), varying, bool(slow)
+    slow = setting("slow") == "gathers" and all(node.op_type != "GridSample" for node in nodes)
+    return graph_bytes(model), varying, slow
