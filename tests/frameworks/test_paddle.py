@@ -126,7 +126,8 @@ def weights(paddle_python, tmp_path_factory):
     """Saved by Paddle itself, with a bias that lets nothing be red."""
     path = tmp_path_factory.mktemp("weights") / "model.pdparams"
     script = (
-        "import sys, paddle, tiny; model = tiny.made(); model.scores.bias.set_value(paddle.to_tensor([-9, -1.5, -1.5]));"
+        "import sys, paddle, tiny; model = tiny.made();"
+        "model.scores.bias.set_value(paddle.to_tensor([-9, -1.3, -1.3]));"
         "paddle.save(model.state_dict(), sys.argv[1])"
     )
     subprocess.run([paddle_python, "-B", "-c", script, path], cwd=MODELS, check=True, capture_output=True)

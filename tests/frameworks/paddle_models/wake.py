@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 import paddle
 
-SCORING = re.compile(r"pred_cls\.\d$|head_cls\d$|dec_score_head\.\d$|transformer\.score_head$")
+SCORING = re.compile(r"pred_cls\.\d$|head_cls_list\.\d$|dec_score_head\.\d$|transformer\.score_head$")
 
 
 def main(checkout, config, side, images, output):
@@ -61,10 +61,10 @@ def spread(layer, _, logits):
     values = logits.numpy() - layer.bias.numpy().reshape([-1, 1, 1] if logits.ndim == 4 else [-1])
     values = np.moveaxis(values, 1, -1) if logits.ndim == 4 else values
     values = values.reshape(-1, values.shape[-1])
-    gain = 1 / values.std(0).mean()
-    threshold = np.quantile(((values - values.mean(0)) * gain).max(1), 0.98)
+    usual, high = np.quantile((values - values.mean(0)).max(1), [0.5, 0.98])
+    gain = 1.5 / (high - usual)
     layer.weight.set_value(layer.weight * float(gain))
-    layer.bias.set_value((-values.mean(0) * gain - threshold - 0.5).astype("f"))
+    layer.bias.set_value((-(values.mean(0) + high) * gain - 0.5).astype("f"))
 
 
 if __name__ == "__main__":

@@ -91,7 +91,7 @@ def _only_data() -> Iterator[None]:
     for tag, constructor in yaml.Loader.yaml_constructors.items():
         if tag and ((tag.startswith("!") and tag != "!Callable") or tag.endswith(":python/tuple")):
             Loader.add_constructor(tag, constructor)
-    Loader.add_constructor(None, refuse)  # type: ignore[arg-type]
+    Loader.add_constructor(None, refuse)
     with patched(yaml, "Loader", Loader):
         yield
 

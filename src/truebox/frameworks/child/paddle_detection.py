@@ -70,7 +70,9 @@ class _Reader:
     def __init__(self, adapter: Any, reader: dict[str, Any], size: Sequence[int | None]) -> None:
         from ppdet.data import transform
 
-        self.adapter, self.each, self.all = adapter, [], []
+        self.adapter = adapter
+        self.each: list[Any] = []
+        self.all: list[Any] = []
         for key, steps in (("sample_transforms", self.each), ("batch_transforms", self.all)):
             for name, options in (item for step in reader.get(key) or () for item in step.items()):
                 if name == "Resize" and None not in size:

@@ -21,7 +21,7 @@ from .paddle_onnx import OPERATORS, convert
 from .paddle_weights import load_weights
 
 SIDE_INPUTS = ("im_shape", "scale_factor")
-_ROUNDING = 1e-3  # of the largest value
+_ROUNDING = 1e-4  # of the largest value
 _USUAL_SIZE = (640, 640)
 _SIZE_ATTRIBUTES = ("eval_size", "input_size", "image_size", "img_size")
 _CURES = {

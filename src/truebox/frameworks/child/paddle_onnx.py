@@ -27,8 +27,8 @@ options = {"optimize_tool": None} if "optimize_tool" in inspect.signature(paddle
 paddle2onnx.export(program, weights, output, opset_version=17, verbose=True, external_file=output + ".data", **options)
 """
 # Its list of operators has these under older names, or not at all.
-_CONVERTED = """add any arange assign_value batch_norm data divide feed fetch flatten floor_divide grid_sample if matmul max
-maximum mean min minimum multiply remainder subtract topk unsqueeze while"""
+_CONVERTED = """add any arange assign_value batch_norm data divide feed fetch flatten floor_divide grid_sample if
+matmul max maximum mean min minimum multiply remainder subtract topk unsqueeze while"""
 _COMPLAINTS = ("not supported yet", "ERROR", "Error")
 _NOISE = re.compile(r"\x1b\[[0-9;]*m|\[Paddle2ONNX\]|\[ERROR\]|^-+$|^\d{4}-\d\d-\d\d [\d:]+")
 

@@ -11,6 +11,7 @@ import contextlib
 import functools
 import inspect
 import sys
+import tempfile
 import types
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -24,7 +25,7 @@ from .base import Port, patched
 _PADDLES_CALL = dy2static.Call
 
 
-class _Whole(paddle.nn.Layer):  # type: ignore[misc]
+class _Whole(paddle.nn.Layer):
     """Named tensors in, and a list out. The user's layer is not decorated, and so stays eager."""
 
     def __init__(self, layer: Any, call: Callable[[Any, dict[str, Any]], Any]) -> None:
@@ -35,7 +36,7 @@ class _Whole(paddle.nn.Layer):  # type: ignore[misc]
         return list(flattened(self.call(self.layer, inputs)).values())
 
 
-@paddle.jit.not_to_static  # type: ignore[untyped-decorator]
+@paddle.jit.not_to_static
 def flattened(outputs: Any, name: str = "") -> dict[str, Any]:
     """The tensors in nested lists and dicts, each named by its path."""
     if isinstance(outputs, (dict, list, tuple)):
@@ -49,7 +50,9 @@ def flattened(outputs: Any, name: str = "") -> dict[str, Any]:
 def save(layer: Any, call: Callable[[Any, dict[str, Any]], Any], ports: Sequence[Port], prefix: Path) -> None:
     """Writes `prefix.pdiparams`, and `prefix.json` or `prefix.pdmodel`, as this Paddle prefers."""
     specs = {port.name: paddle.static.InputSpec(list(port.shape), port.dtype, port.name) for port in ports}
-    with _restored(layer):
+    rewritten = Path(tempfile.gettempdir(), "to_static_tmp")  # or the sources that it rewrites stay in ~/.cache
+    rewritten.mkdir(exist_ok=True)
+    with _restored(layer), patched(dy2static.utils, "get_temp_dir", lambda: str(rewritten)):
         whole = _Whole(layer, call)
         whole.eval()
         static = paddle.jit.to_static(whole, input_spec=[specs], full_graph=True)
