@@ -27,6 +27,9 @@ def block(*lines, form="RGB888_U8"):
         ("crop: yes", "true or false, not yes"),
         ("aipp_mode: dynamic", "more than once"),
         ("matrix_r0c0: 1 matrix_r0c0: 2", "more than once"),
+        ("matrix_r0c0: 0 matrix_r0c0: 2", "more than once"),
+        ("crop: true crop: false", "more than once"),
+        ("crop: [true]", "not a list"),
         ("rbuv_swap: true", "Did you mean rbuv_swap_switch"),
         ("rotation_angle: 0", "no such field"),
         ("# why\rcrop: true", "carriage return alone"),
@@ -69,6 +72,17 @@ def test_an_edit_keeps_comments_layout_and_bytes(tmp_path):
     (tmp_path / "a.cfg").write_bytes(before)
     after = read(tmp_path / "a.cfg").edited(0, {"crop": False, "min_chn_0": 0.5}).to_bytes()
     assert after == before.replace(b"true  # why\r\n", b"false  # why\r\n\tmin_chn_0: 0.5\r\n")
+
+
+def test_a_field_that_is_zero_may_be_set_again_as_in_proto3():
+    file = parse(block("csc_switch: false", "csc_switch: true"))
+    assert file.ops[0].said("csc_switch") == "csc_switch is true (line 5)"
+    assert not file.edited(0, {"csc_switch": False}).ops[0]["csc_switch"]
+
+
+def test_an_input_cannot_be_chosen_by_name_in_an_onnx_model():
+    file = parse(block('related_input_name: "images"'))
+    assert [finding.certain for for_onnx in (False, True) for finding in lint(file, for_onnx)] == [False, True]
 
 
 def test_an_edit_finds_its_block_on_one_line():

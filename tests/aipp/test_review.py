@@ -27,6 +27,7 @@ MORE = {
     "mean": ({"mean_chn_1": 114}, "value-range", "mean_chn_1: 0"),
     "format": ({"input_format": schema.RGB}, "binding-mismatch", "input_format: YUV420SP_U8"),
     "input": ({"related_input_rank": 1}, "binding-mismatch", "related_input_rank: 0"),
+    "name": ({"related_input_name": '"x"'}, "refused-op", 'related_input_name: ""'),
     "resize": ({"resize": True}, "refused-op", "resize: false"),
     "padding": (
         {"padding": True, "top_padding_size": 8, "src_image_size_h": 56, "padding_value": 114},

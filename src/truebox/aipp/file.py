@@ -88,7 +88,7 @@ class AippFile:
             bare = _bare(text)
             start, end = list(_BLOCK.finditer(bare))[block].span()
             fields = list(_FIELD.finditer(bare, start, end))
-            if old := next((found for found in fields if found[1] == name), None):
+            if old := next((found for found in reversed(fields) if found[1] == name), None):
                 text = text[: old.start(2)] + spelt(value) + text[old.end(2) :]
                 continue
             last = fields[-1].start() if fields else start
@@ -145,14 +145,16 @@ def parse(text: str, name: str = "The AIPP file") -> AippFile:
 
 
 def _op(block: Any, bare: str, start: int, end: int, name: str) -> Op:
-    lines = {found[1]: _line(bare, found.start()) for found in _FIELD.finditer(bare, start, end)}
-    given = {}
-    for descriptor, value in block.ListFields():
-        key = descriptor.name
-        if key in schema.REPEATED:
-            if len(value) > 1 and key != "input_edge_idx":
-                raise BadInput(f"{name}, line {lines[key]}: {key} is given more than once.", "Keep one.")
-            value = value[0]
+    """ATC's schema is proto3, where a field that was set to zero or false counts as not set, and may be set again."""
+    lines, given = {}, {}
+    for found in _FIELD.finditer(bare, start, end):
+        lines[found[1]] = line = _line(bare, found.start())
+        if found[2].startswith("[") and found[1] not in schema.REPEATED:
+            raise BadInput(f"{name}, line {line}: {found[1]} takes one value, and not a list.", "Remove the brackets.")
+    for descriptor, values in block.ListFields():
+        key, (*earlier, value) = descriptor.name, values
+        if earlier and key != "input_edge_idx" and (key in schema.REPEATED or any(earlier)):
+            raise BadInput(f"{name}, line {lines[key]}: {key} is given more than once.", "Keep one.")
         given[key] = schema.ENUMS[key][value] if key in schema.ENUMS else value
     return Op(given, lines, _line(bare, start))
 
@@ -204,8 +206,6 @@ def _explained(error: Any, bare: str, name: str) -> BadInput:
             )
     elif said.endswith('Expected "}".'):
         cause, hint = "the block is not closed", "End it with }."
-    elif twice := re.search(r'multiple "(\w+)"', said):
-        cause, hint = f"{twice[1]} is given more than once", "Keep one."
     elif before and (key := before[1]) in schema.TYPES:
         choices = {"aipp_mode": "static or dynamic", "input_format": "one of " + ", ".join(schema.BYTES_PER_PIXEL)}
         value = re.split(r"[\s}]", line[(error.GetColumn() or 1) - 1 :].strip())[0]

@@ -34,13 +34,17 @@ class Finding:
         return f"{f'Set {values}.' if values else ''} {self.advice}".strip()
 
 
-def lint(file: AippFile) -> list[Finding]:
+def lint(file: AippFile, for_onnx: bool = False) -> list[Finding]:
+    """`for_onnx` says that ATC is to be given the file with an ONNX model."""
     findings, seen = [], dict[object, Op]()
     if file.has_mark:
         problem = "The file starts with a byte order mark, which protobuf's C++ parser, and so ATC, does not skip."
         findings.append(_warning("refused-op", problem, "Save it as UTF-8 with no mark."))
     for index, op in enumerate(file.ops):
         found = list(_block(op))
+        if op["related_input_name"]:
+            problem = f"{op.said('related_input_name')}, which ATC refuses for any model but a Caffe one."
+            found.append(Finding("refused-op", problem, advice="For ONNX, use related_input_rank.", certain=for_onnx))
         first = seen.setdefault(op["related_input_name"] or op["related_input_rank"], op)
         if first is not op:
             problem = f"The blocks at lines {first.line} and {op.line} are on the same input."
@@ -52,9 +56,9 @@ def lint(file: AippFile) -> list[Finding]:
     return findings
 
 
-def runnable(file: AippFile, block: int) -> Op:
+def runnable(file: AippFile, block: int, for_onnx: bool = False) -> Op:
     """The block, if it is static and the file breaks no rule."""
-    if error := next((finding for finding in lint(file) if finding.certain), None):
+    if error := next((finding for finding in lint(file, for_onnx) if finding.certain), None):
         raise BadInput(f"{file.name}: {error.problem}", error.repair)
     if file.ops[block]["aipp_mode"] == "dynamic":
         raise BadInput(
@@ -71,9 +75,6 @@ def _warning(kind: str, problem: str, advice: str) -> Finding:
 def _block(op: Op) -> Iterator[Finding]:
     if op["aipp_mode"] == "undefined":
         yield Finding("refused-op", f"The block at line {op.line} has no aipp_mode.", {"aipp_mode": "static"})
-    if op["related_input_name"]:
-        problem = f"{op.said('related_input_name')}, but that field is for Caffe models alone."
-        yield _warning("binding-mismatch", problem, "For ONNX, use related_input_rank.")
     for name in ("resize", "support_rotation"):
         if op[name]:
             yield Finding("refused-op", f"{op.said(name)}, but AIPP neither resizes nor rotates.", {name: False})

@@ -86,13 +86,16 @@ def _placed(file: AippFile, inputs: Sequence[str], tensor: str) -> tuple[int, li
     for index, op in enumerate(file.ops):
         name = "related_input_name" if op["related_input_name"] else "related_input_rank"
         problem = f"{op.said(name)}, but the model's only image is input {rank}, {tensor}."
-        if block is None:
+        kind = "binding-mismatch"
+        if op["related_input_name"] == tensor:
+            kind, problem = "refused-op", f"{op.said(name)}, which ATC refuses for any model but a Caffe one."
+        if block is None or op["related_input_name"] == tensor:
             block = index
             right = {"related_input_name": "", "related_input_rank": rank}
             right = {key: value for key, value in right.items() if op[key] != value}
-            findings.append(Finding("binding-mismatch", problem, right, block=index))
-        elif op[name] not in (rank, tensor):
-            findings.append(Finding("binding-mismatch", problem, advice="Remove that block.", block=index))
+            findings.append(Finding(kind, problem, right, block=index))
+        elif op[name] != rank:
+            findings.append(Finding(kind, problem, advice="Remove that block.", block=index))
     return block or 0, findings
 
 

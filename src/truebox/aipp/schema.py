@@ -34,7 +34,7 @@ TYPES: dict[str, str] = {
     **dict.fromkeys((*MIN, *SCALE, "padding_value", "cpadding_value"), "float"),
 }
 REPEATED = {"input_edge_idx", *MATRIX, *INPUT_BIAS, *OUTPUT_BIAS, *SCALE}
-"""Lists to the parser, though ATC then allows one value in all but the first."""
+"""Lists to ATC's parser, though ATC then allows one value in all but the first."""
 
 RANGES: dict[str, tuple[int, int]] = {
     **dict.fromkeys((*SOURCE, *CROP), (0, 4096)),
@@ -63,15 +63,15 @@ def default(name: str, input_format: str) -> Any:
 
 @functools.cache
 def message_class() -> Any:
-    """The protobuf message that a file holds. It is proto2, so that a field that is left out can be told."""
+    """The protobuf message that a file holds. Every field is a list, so that one left out or repeated can be told."""
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
     kinds = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="aipp.proto")
     block = file.message_type.add(name="Block")
     for number, (name, kind) in enumerate(TYPES.items(), 1):
-        label = kinds.LABEL_REPEATED if name in REPEATED else kinds.LABEL_OPTIONAL
-        field = block.field.add(name=name, number=number, label=label, type=getattr(kinds, f"TYPE_{kind.upper()}"))
+        field = block.field.add(name=name, number=number, label=kinds.LABEL_REPEATED)
+        field.type = getattr(kinds, f"TYPE_{kind.upper()}")
         if kind == "enum":
             enum = block.enum_type.add(name=name.title())
             field.type_name = f".Block.{enum.name}"

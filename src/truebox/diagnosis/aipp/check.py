@@ -71,7 +71,7 @@ class Check:
         if after.verdict == "fail" and (cure := self._cure(found, camera)):
             self.findings, right, after = [*found.errors, *cure[0]], cure[1], cure[2]
         reasons = [finding.problem for finding in found.errors]
-        if before.passed:
+        if before.passed and any(finding.kind != "refused-op" for finding in found.errors):
             reasons.append("The detections in these images still pass the gate, but the model gets the wrong pixels.")
         verdict = before.failing(
             "aipp", *(reason for reason in reasons if not any(reason in r for r in before.reasons))
