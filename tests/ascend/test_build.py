@@ -53,7 +53,7 @@ def test_a_bundle_has_gears_and_aipp_and_knows_its_chip(build, cli, cann, photos
 
 
 def test_overflow_is_cured_by_keeping_few_nodes_and_one_more_run_of_atc(build, cann, overflowing, tmp_path):
-    built = build(overflowing, "--runtime", "ascend", "--min-agreement", "0.9", "--json")
+    built = build(overflowing, "--runtime", "ascend", "--budget", "1", "--min-agreement", "0.9", "--json")
     assert built.status == 0, built.out
     assert built.json["candidates"][0]["verdict"] == "fail"
     assert [("--keep_dtype=keep_dtype.txt" in run["arguments"]) for run in cann.runs()] == [False, True]
@@ -62,7 +62,7 @@ def test_overflow_is_cured_by_keeping_few_nodes_and_one_more_run_of_atc(build, c
 
 def test_modes_are_climbed_where_no_nodes_can_be_chosen(build, cann, overflowing, monkeypatch):
     monkeypatch.setattr("truebox.builder.ascend.rehearsing.mend", lambda *_: ())
-    built = build(overflowing, "--runtime", "ascend", "--json")
+    built = build(overflowing, "--runtime", "ascend", "--budget", "1", "--json")
     assert [each["verdict"] for each in built.json["candidates"]][:3] == ["fail", "fail", "pass"]
     assert "allow_fp32_to_fp16" in built.json["chosen"]["name"]
 

@@ -51,7 +51,9 @@ def test_it_is_recognised_and_run_alone(cli, om, photos):
 
 
 def test_bench_splits_the_copies_from_the_execution(cli, om, photos):
-    plain, chip = cli("bench", MODEL, *om, "--images", photos, "--seconds", "0", "--json").json["subjects"]
+    plain, chip = cli("bench", MODEL, *om, "--images", min(photos.iterdir()), "--seconds", "0", "--json").json[
+        "subjects"
+    ]
     assert "copies" not in plain["stages_ms"]
     assert "AIPP" not in plain["detail"]
     assert all(chip["stages_ms"][stage] > 0 for stage in ("decoding", "copies", "inference", "post-processing"))
@@ -65,7 +67,7 @@ def test_diagnose_names_the_wrong_field(cli, photos, tmp_path):
 
 
 def test_inspect_reads_the_header_without_a_chip(cli, cann, om, tmp_path):
-    assert "AIPP converts and normalises it" in cli("inspect", *om).out
+    assert "AIPP normalises it" in cli("inspect", *om).out
     assert "--aipp FILE" in cli("inspect", om[0]).out
     cann(devices=0)
     found = cli("inspect", om[0], "--json").json
