@@ -100,7 +100,8 @@ class Proving:
                 return self._attempt(to, rung, folder / name, (*tried, Tried(rung_name)))
             except (Refused, Declined, Crashed, Unavailable) as error:
                 errors.append(error)
-                tried.append(Tried(rung_name, error.message, error.where if isinstance(error, Failed) else None))
+                problem = str(error) if isinstance(error, Unavailable) else error.message
+                tried.append(Tried(rung_name, problem, error.where if isinstance(error, Failed) else None))
                 log.info("Attempt %d of %d did not work: %s.", rung + 1, len(ladder), rung_name)
             shutil.rmtree(folder, ignore_errors=True)
             if self.trial and self.subject.processor and "soundness" not in self.trial.verdict.broken:

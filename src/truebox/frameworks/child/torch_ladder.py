@@ -77,7 +77,8 @@ def _callers(model: torch.nn.Module, example: Any, operator: str) -> str:
     """An operator with no ONNX form is found out after the model's code has run. A trace remembers who called it."""
     frames = []
     with contextlib.suppress(RuntimeError):
-        for node in torch.jit.trace(model, example, check_trace=False).inlined_graph.findAllNodes(operator)[:1]:
+        graph = torch.jit.trace(model, example, check_trace=False).inlined_graph  # its nodes do not keep it alive
+        for node in graph.findAllNodes(operator)[:1]:
             frames = re.findall(r"^(.+\.py)\((\d+)\)", node.sourceRange(), re.M)
     return "\n".join([f"{operator} is called from", *(f'File "{name}", line {line}' for name, line in frames[::-1])])
 
