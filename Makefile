@@ -41,12 +41,14 @@ test-gpu: $(VENV)/gpu/installed
 test-ascend: $(VENV)/installed
 	TRUEBOX_TEST_ASCEND=1 $(BIN)/pytest tests/hardware/test_ascend.py
 
+# CUDA 13 needs driver 580. An older one gets the wheels for CUDA 12.
+$(VENV)/gpu/installed: CUDA = $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader | awk 'NR == 1 { print ($$1 + 0 < 580 ? 12 : 13) }')
 $(VENV)/gpu/installed: pyproject.toml constraints.txt
 	@nvidia-smi -L || { echo "make test-gpu needs an NVIDIA GPU and its driver."; exit 4; }
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --constraint constraints.txt --editable '.[tensorrt]' hypothesis pytest
+	$(@D)/bin/pip install --quiet --constraint constraints.txt --editable . hypothesis pytest 'tensorrt-cu$(CUDA)>=10.8,<12' 'cuda-bindings==$(CUDA).*'
 	$(@D)/bin/pip uninstall --quiet --yes onnxruntime
-	$(@D)/bin/pip install --quiet 'onnxruntime-gpu[cuda,cudnn]==1.32.0'
+	$(@D)/bin/pip install --quiet 'onnxruntime-gpu[cuda,cudnn]$(if $(filter 12,$(CUDA)),<1.27,==1.32.0)'
 	touch $@
 
 lint: $(VENV)/installed

@@ -56,3 +56,7 @@ class Declined(BadInput):
 
 class Crashed(TrueboxError):
     """A worker process died or hung, and the work cannot go on without it."""
+
+
+class Spoilt(Crashed):
+    """A device has failed in a way that lasts as long as this process. A worker ends on it, and is replaced."""
