@@ -4,12 +4,14 @@ import importlib
 import re
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import pytest
 
 from benchmarks.diagnosis import graphs
+from tests.nvidia.test_driver import RECIPE
 from tests.nvidia.trtexec import batches, trtexec
 from tests.planting import faulty_detr
 from truebox.demo import MODEL
@@ -18,7 +20,10 @@ from truebox.gate.verdict import Rules
 from truebox.graph.files import load_graph, save_graph
 from truebox.graph.rewrites.opset import converted
 from truebox.overrides import Overrides
-from truebox.repair.bench import Setup
+from truebox.pipeline.models import Planned
+from truebox.plan import Plan
+from truebox.repair.bench import Bench, Setup
+from truebox.repair.rungs.nvidia import older_opset
 from truebox.runtimes.tensorrt import driver
 from truebox.trial.lab import Lab
 
@@ -141,11 +146,14 @@ def test_deimv2_reaches_the_right_rung(gpu, warm, data, crowded, fault):
     assert found == [RUNGS[fault][1]]
 
 
-def test_deimv2_at_opset_20_is_put_down_to_the_parser(gpu, warm, data, crowded, tmp_path):
-    save_graph(converted(load_graph(data / "models/deimv2_atto.onnx"), 20), model := tmp_path / "m.onnx")
-    with Lab(crowded, Rules()) as lab:
-        found = climbed(lab, model, verbatim=True, level=0, tf32=False, static_batch=True)
-    assert sorted(found) == ["Convert the graph to opset 19.", RUNGS["gridsample"][1]]
+def test_gridsample_at_opset_20_is_put_down_to_the_parser(tmp_path):
+    save_graph(converted(load_graph(MODEL), 20), newer := tmp_path / "m.onnx")
+    plan = Plan(recipe=RECIPE, runtime="tensorrt", options={"verbatim": True})
+    found = [list(older_opset(Bench(SimpleNamespace(lab=None), Planned(path, plan)))) for path in (MODEL, newer)]
+    assert [[(len(change.nodes), change.plan) for change in each] for each in found] == [
+        [],
+        [(2, {"options": {"verbatim": False}})],
+    ]
 
 
 def test_an_engine_of_another_graph_is_not_blamed_on_tensorrt(gpu, cli, scenes, tmp_path):
@@ -204,10 +212,10 @@ def test_build_mends_an_engine_unasked(gpu, cli, scenes, tmp_path):
 
 def test_int8_is_built_only_once_it_has_passed_on_the_cpu(gpu, cli, scenes, tmp_path):
     flags = ["--runtime", "tensorrt", "--precision", "int8", "--goal", "latency", "--budget", "1", "--json"]
-    build = ["build", MODEL, "--images", scenes, "-o", tmp_path / "m.truebox", *flags]
-    (row,) = cli(*build, "--conf", "0.999").json["candidates"]
+    build = ["build", MODEL, "-o", tmp_path / "m.truebox", *flags, "--images"]
+    (row,) = cli(*build, scenes / "scene-000[0-5].jpg").json["candidates"]  # too few to pass
     assert row["name"].endswith("on the CPU first") and gpu.events == []
-    chosen = cli(*build).json["chosen"]
+    chosen = cli(*build, scenes).json["chosen"]
     assert (chosen["runtime"], chosen["precision"], len(gpu.events)) == ("tensorrt", "int8", 1)
 
 

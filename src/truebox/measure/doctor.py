@@ -26,7 +26,7 @@ def examine() -> dict[str, Any]:
                 runtimes.append({**asdict(worker.call(support_of, name)), "available": True, "problem": None})
             except TrueboxError as error:
                 why = {"problem": error.message, "cure": error.hint, "absent": isinstance(error, Absent)}
-                runtimes.append({"runtime": name, "available": False, **why})
+                runtimes.append({"runtime": name, "available": False, "precisions": [], **why})
         try:
             gpu = worker.call(facts.gather)
         except TrueboxError:  # a broken driver, which the runtimes' own rows report

@@ -335,7 +335,10 @@ class ICudaEngine(_Strict):
         is_input, _, declared = self._plan.ports[name]
         if is_input or any(least != most for least, _, most in self._plan.shapes.values()):
             return declared
-        return self._output_shapes({})[name]
+        try:
+            return self._output_shapes({})[name]
+        except Exception:  # ONNX Runtime's own, which running will report
+            return declared
 
     def get_tensor_profile_shape(self, name, profile_index):
         return list(self._plan.shapes[name])

@@ -160,8 +160,15 @@ def cudaEventRecord(event, stream):
 
 @_call(0)
 def cudaEventSynchronize(event):
-    while not event.reached:
-        event.stream.queue.pop(0)()
+    try:
+        while not event.reached:
+            event.stream.queue.pop(0)()
+    except AssertionError:
+        raise
+    except Exception:  # a kernel failed
+        event.stream.queue.clear()
+        return cudaError_t.cudaErrorInvalidValue
+    return None
 
 
 @_call(1)
