@@ -11,10 +11,12 @@ import numpy as np
 import pytest
 import yaml
 
+from tests.graph.helpers import parse, run
 from truebox.errors import BadInput, Unavailable
+from truebox.frameworks.child import paddle_onnx
 from truebox.frameworks.process import Child
 from truebox.frameworks.sources import source_of
-from truebox.graph.files import load_graph
+from truebox.graph.files import graph_bytes, load_graph
 
 MODELS = Path(__file__).with_name("paddle_models")
 TINY = MODELS / "tiny.py"
@@ -106,6 +108,15 @@ def test_an_operator_that_paddle2onnx_lacks_is_named(paddle_python, tmp_path):
     with pytest.raises(Exception, match=r"paddle2onnx failed.*lgamma"):
         child.call("write", to="onnx", rung=0, folder=str(tmp_path))
     child.close()
+
+
+def test_a_score_that_is_the_root_of_a_sigmoid_stays_exact_near_zero(tmp_path):
+    model = parse("(float[N] x) => (float[N] y) { s = Sigmoid(x)  p = Mul(s, k)  y = Sqrt(p) }", k=[0.5])
+    (tmp_path / "model.onnx").write_bytes(graph_bytes(model))
+    paddle_onnx._spell_out_rooted_sigmoids(tmp_path / "model.onnx")
+    logits = np.linspace(-100, 20, 2001)
+    scores = run(load_graph(tmp_path / "model.onnx"), logits.astype("f"))
+    np.testing.assert_allclose(scores, np.sqrt(0.5 / (1 + np.exp(-logits))), rtol=1e-4, atol=1e-9)
 
 
 def test_a_classifier_is_refused(export):

@@ -50,10 +50,8 @@ def main(checkout, config, side, images, output):
 
 
 def normalise(layer, inputs):
-    """With room to spare, since a deep random network at full gain amplifies rounding."""
-    values = inputs[0].transpose([1, 0, 2, 3]).flatten(1)
-    layer._mean.set_value(values.mean(1))
-    layer._variance.set_value(values.var(1) + (values**2).mean())
+    """Only by the layer's scale: taking each channel's mean off as well makes a deep random network chaotic."""
+    layer._variance.set_value(paddle.full_like(layer._variance, float((inputs[0] ** 2).mean())))
 
 
 def spread(layer, _, logits):

@@ -48,6 +48,41 @@ def convert(program: Path, weights: Path, output: Path) -> None:
     )
     if done.returncode or not output.is_file() or not output.stat().st_size:
         raise RuntimeError(f"paddle2onnx failed: {_complaint(done.stdout.decode(errors='replace'))}")
+    if importlib.util.find_spec("onnx"):
+        _spell_out_rooted_sigmoids(output)
+
+
+def _spell_out_rooted_sigmoids(path: Path) -> None:
+    """PicoDet's score is the root of two sigmoids' product. A runtime's Sigmoid is off by 3e-7, whose root is 6e-4."""
+    import onnx
+
+    model = onnx.load(str(path), load_external_data=False)
+    makers = {name: node for node in model.graph.node for name in node.output}
+    waiting, rooted = [node.input[0] for node in model.graph.node if node.op_type == "Sqrt"], set()
+    while waiting:
+        maker = makers.pop(waiting.pop(), None)
+        if maker is not None and maker.op_type == "Sigmoid":
+            rooted.add(maker.output[0])
+        elif maker is not None and maker.op_type in ("Add", "Mul", "Identity", "Cast"):
+            waiting += maker.input
+    if not rooted:
+        return
+    nodes, make = [], onnx.helper.make_node
+    for node in model.graph.node:
+        if (name := node.output[0]) not in rooted:
+            nodes.append(node)
+            continue
+        nodes += [
+            make("Constant", [], [f"{name}.one"], value_float=1.0),
+            make("Neg", node.input, [f"{name}.negated"]),
+            make("Exp", [f"{name}.negated"], [f"{name}.odds"]),
+            make("Add", [f"{name}.odds", f"{name}.one"], [f"{name}.sum"]),
+            make("Reciprocal", [f"{name}.sum"], [name]),
+        ]
+    spelt = onnx.GraphProto(node=nodes)
+    del model.graph.node[:]
+    model.graph.node.extend(spelt.node)
+    path.write_bytes(model.SerializeToString())
 
 
 def _complaint(log: str) -> str:
