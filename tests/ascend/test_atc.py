@@ -15,7 +15,8 @@ from truebox.graph.rewrites.narrow_types import narrow_types
 from truebox.graph.rewrites.one_opset import one_opset
 from truebox.pipeline.models import compile_reference
 from truebox.pipeline.worker import Worker
-from truebox.runtimes.ascend import atc, chips
+from truebox.plan import Plan
+from truebox.runtimes.ascend import atc, chips, job
 from truebox.trial.reading import _NO_RECIPE
 
 
@@ -29,7 +30,11 @@ from truebox.trial.reading import _NO_RECIPE
             255,
             "Reshape_3.*ascend/log",
         ),
-        ("E40001: Python is missing", 255, "Look E40001 up"),
+        ("E10042: GenerateOfflineModel execute failed.\n  TraceBack:\n  No memory", 255, "No memory.*ascend/log"),
+        ("E10042: GenerateOfflineModel execute failed.\nEZ3003: No supported Ops kernel", 255, "no kernel"),
+        ("[PID: 7] Not_Supported_Operator(E13010): No operator plugin is registered", 255, "lacks that operator"),
+        ("EC0010: Failed to import Python module [No module named 'scipy']", 255, "scipy.*first python3"),
+        ("E13015: The file is empty", 255, "Look E13015 up"),
         ("ModuleNotFoundError: No module named 'decorator'", 1, "status 1.*decorator"),
         ("ATC run success", 0, "wrote no model"),
     ],
@@ -62,6 +67,14 @@ def test_atc_is_not_given_this_pythons_libraries(monkeypatch):
     paths = [sysconfig.get_path("stdlib"), "/usr/local/Ascend/python/site-packages", sysconfig.get_path("purelib")]
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(paths))
     assert atc._environment()["PYTHONPATH"] == paths[1]
+
+
+def test_a_node_that_is_named_after_an_input_is_renamed(tmp_path):
+    model = ir.load(graphs.mirror(tmp_path / "m.onnx"))
+    model.graph.node(0).name = "images"
+    pre = graphs.PRE.but(side_inputs={"sides": "original-wh"})
+    plan = Plan(recipe=_NO_RECIPE.but(preprocessing=pre), runtime="ascend", precision="fp16")
+    assert atc.run(job.write_job(model, plan, "Ascend310P3", tmp_path), tmp_path).is_file()
 
 
 def test_chips_are_spelt_as_atc_spells_them():

@@ -1,4 +1,5 @@
 import ast
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -146,6 +147,20 @@ def test_the_aipp_file_must_be_the_one_compiled_in(acl, om, caplog):
     assert not caplog.text
     Ascend().load(om, plan(aipp=graphs.aipp_text("nv21")))
     assert "compiled with rbuv_swap_switch: false" in caplog.text
+
+
+def test_a_value_that_the_aipp_file_leaves_out_is_compared_too(acl, om, caplog):
+    Ascend().load(om, plan(aipp=re.sub(r".*var_reci_chn_1.*", "", TEXT)))
+    assert "var_reci_chn_1 is 1 (by default)" in caplog.text
+
+
+def test_a_crop_with_no_size_has_the_size_of_the_graph(acl, tmp_path):
+    text = parse(TEXT).edited(0, {"crop": True, "src_image_size_w": 64, "src_image_size_h": 40}).text
+    path = graphs.geared_mirror(tmp_path, "Ascend310P3", text)
+    assert Ascend().load(path, plan(aipp=text)).inputs[0].shape == (None, 3, *graphs.SIZE)
+    acl.failing["get_first_aipp_info"] = 148034
+    with pytest.raises(BadInput, match="crop_size_w"):
+        Ascend().load(path, plan(aipp=text))
 
 
 def test_the_driver_stands_alone_on_python_3_7():

@@ -2,6 +2,7 @@
 
 import json
 
+import onnx
 import pytest
 
 from tests.ascend import graphs
@@ -77,6 +78,13 @@ def test_inspect_reads_the_header_without_a_chip(cli, cann, om, tmp_path):
     assert "is not an Ascend model" in cli("inspect", tmp_path / "not.om").err
 
 
+def test_a_review_finds_a_name_that_is_used_twice(cli, yolo, tmp_path):
+    model = onnx.load(yolo)
+    model.graph.node[0].name = "images"
+    onnx.save(model, tmp_path / "yolo.onnx")
+    assert "are called images" in cli("inspect", tmp_path / "yolo.onnx", "--atc", SOUND).out
+
+
 def test_the_reported_command_is_explained(cli, cann, yolo):
     cann(devices=0)
     review = cli("inspect", yolo, "--atc", REPORTED, "--soc", "310P3")
@@ -100,12 +108,17 @@ def test_the_reported_command_is_explained(cli, cann, yolo):
         ("--input_shape=images:1,3,-1,-1 --dynamic_image_size=256,256;320,320", "shell ends the command"),
         ("--input_shape=input:1,3,256,256", "has no input input"),
         ("--input_shape=images:1,256,256,3", "Keep the model's layout"),
+        ("--input_shape=images:1,3,-1,-1 --dynamic_image_size='256;320'", "a height and a width"),
+        ("--insert_op_conf=absent.cfg --input_format=ND", "must be NCHW"),
+        ("--insert_op_conf=named.cfg", "any model but a Caffe one"),
+        ("--frame=3", "it is 5"),
         ("--framework=3", "it is 5"),
         ("--insert_op_conf=small.cfg", "AIPP gives 128x128 and the model takes 256x256"),
     ],
 )
 def test_a_review_finds_each_error_and_no_other(cli, yolo, flags, said):
     yolo.with_name("small.cfg").write_text(graphs.aipp_text("nv12", PRE))
+    yolo.with_name("named.cfg").write_text('aipp_op {aipp_mode: static input_format: 3 related_input_name: "images"}')
     review = cli("inspect", yolo, "--atc", f"{SOUND} {flags}", "--json")
     errors = [finding["sentence"] for finding in review.json["atc"] if finding["severity"] == "error"]
     assert review.status == bool(said)

@@ -39,7 +39,10 @@ def test_the_chip_computes_aipp_as_the_simulator_does_at_every_gear(chip, camera
     model = driver.Model(path)
     assert model.gears == (1, 2, 4)
     assert [port.name for port in model.outputs] == ["seen", "twice"]
-    assert model.inputs[0].dims == (-1, *graphs.SIZE, 3)
+    assert model.inputs[0].dims[:3] == (-1, *graphs.SIZE)
+    settings = model.aipp_settings("images")
+    assert settings["rbuvSwapSwitch"] == op["rbuv_swap_switch"]
+    assert tuple(settings["outDims"][0]["srcDims"]["dims"][1:]) == (3, *graphs.SIZE)
     run, grey_level = model.stream(), 1 / 255 / min(graphs.PRE.std)
     for count in (1, 2, 3, 4):
         frames = simulator.shoot(op, Camera.parse(camera), graphs.pictures(count, count))

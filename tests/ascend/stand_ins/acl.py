@@ -18,6 +18,7 @@ import numpy as np
 
 BAD_ARGUMENT, NOT_STARTED, STARTED_TWICE, BAD_FILE = 100000, 100001, 100002, 100003
 NO_DEVICE, NO_CONTEXT, BAD_PATH, NOT_A_GEAR, FAILED = 107001, 107002, 145002, 145013, 507011
+WRONG_CONTEXT = 107003
 GEAR_INPUT = "ascend_mbatch_shape_data"
 TYPES = {"float32": 0, "float16": 1, "int8": 2, "int32": 3, "uint8": 4, "int64": 9, "float64": 11, "bool": 12}
 BYTES = {"YUV420SP_U8": 1.5, "RGB888_U8": 3, "XRGB8888_U8": 4}
@@ -145,6 +146,25 @@ def destroy_context(context):
 
 
 @_api(rt, 1, context=True)
+def create_stream():
+    return _new("stream", context=_thread.context, waiting=[])
+
+
+@_api(rt, context=True)
+def synchronize_stream(stream):
+    stream = _get(stream, "stream")
+    _need(stream.context == _thread.context, WRONG_CONTEXT)
+    while stream.waiting:
+        _execute(*stream.waiting.pop(0))
+
+
+@_api(rt, context=True)
+def destroy_stream(stream):
+    _need(_get(stream, "stream").context == _thread.context, WRONG_CONTEXT)
+    _drop(stream, "stream")
+
+
+@_api(rt, 1, context=True)
 def malloc(size, policy):
     _need(size > 0 and policy in (0, 1, 2))
     return _new("memory", data=np.full(size, 0xFF, np.uint8), context=_thread.context)
@@ -269,8 +289,16 @@ def get_aipp_type(model, index):
 def get_first_aipp_info(model, index):
     model = _get(model, "model")
     _need(model.aipp.get("input") == model.input[index]["name"], 148034)
-    camel = {name: name.split("_")[0] + "".join(part.title() for part in name.split("_")[1:]) for name in model.aipp}
-    return {camel[name]: value for name, value in model.aipp.items() if not isinstance(value, str)}
+    fields = {"rbuv_swap_switch": 0, "csc_switch": 0, "crop_size_h": 0, "crop_size_w": 0}
+    for name, value in (("mean", 0), ("min", 0.0), ("var_reci", 1.0)):
+        fields.update({f"{name}_chn_{channel}": value for channel in range(4)})
+    fields.update(model.aipp)
+    found = {name[0] + name.title().replace("_", "")[1:]: v for name, v in fields.items() if not isinstance(v, str)}
+    for name in ("matrixR0C2", "matrixR2C0", "matrixR2C1"):  # pyACL leaves these out
+        found.pop(name, None)
+    shape = model.about["shapes"][model.aipp["input"]]
+    found["outDims"] = [{"srcDims": {"dims": [gear, *shape[1:]]}} for gear in model.about["gears"] or shape[:1]]
+    return found
 
 
 @_api(mdl, 1)
@@ -295,9 +323,14 @@ def get_cur_output_dims(desc, index):
 
 
 @_api(mdl, context=True)
-def execute(model, taken, given):
-    model, taken, given = _get(model, "model"), _get(taken, "dataset"), _get(given, "dataset")
-    _need(model.context == _thread.context, NO_CONTEXT)
+def execute_async(model, taken, given, stream):
+    """Nothing runs until it is waited for. There is no `execute` here, since the real one holds the GIL."""
+    model, stream = _get(model, "model"), _get(stream, "stream")
+    _need(model.context == stream.context == _thread.context, WRONG_CONTEXT)
+    stream.waiting.append((model, _get(taken, "dataset"), _get(given, "dataset")))
+
+
+def _execute(model, taken, given):
     gear, about = taken.gear or max(model.about["gears"] or [0]), model.about
     sources, targets, inputs = _memories(taken, model.input), _memories(given, model.output), {}
     for index, (name, shape) in enumerate(about["shapes"].items()):

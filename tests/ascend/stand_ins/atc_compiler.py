@@ -114,7 +114,7 @@ def read_aipp(path, shapes):
     for axis, side in ((2, "h"), (3, "w")):
         own = shapes[name][axis]
         source = fields[f"src_image_size_{side}"] = fields.get(f"src_image_size_{side}") or own
-        made = fields[f"crop_size_{side}"] = (fields.get(f"crop_size_{side}") or own) if fields.get("crop") else source
+        made = (fields.get(f"crop_size_{side}") or own) if fields.get("crop") else source
         require(
             made == own, "E10052", f"AIPP configuration is invalid. Reason: it gives {made}, the model takes {own}."
         )
@@ -127,6 +127,8 @@ def check_graph(proto, gears):
     require(
         len(imports) == 1, "E16005", f"The model has [{len(imports)}] [--domain_version] fields, only one is allowed."
     )
+    names = [each.name for each in (*proto.graph.node, *proto.graph.input) if each.name]
+    require(len(set(names)) == len(names), "E13009", "Operator already exists in the graph.")
     for node in proto.graph.node:
         known = imports[0].version <= SETTINGS.get("newest_opset", 18) and node.op_type not in SETTINGS.get("lacks", ())
         optype = f"{node.domain or 'ai.onnx'}::{imports[0].version}::{node.op_type}"
@@ -148,7 +150,8 @@ def lowered(flags, proto, inputs, shapes):
         node.name = node.name or f"{node.op_type}_{index}"
     keep = Path(flags["keep_dtype"]).read_text().splitlines() if "keep_dtype" in flags else []
     missing = set(keep) - {node.name for node in proto.graph.node}
-    require(not missing, "E10042", f"The operators {sorted(missing)} in --keep_dtype are not in the model.")
+    # The real one only logs this, and leaves the node in fp16.
+    require(not missing, "E10003", f"The operators {sorted(missing)} in --keep_dtype are not in the model.")
     in_fp16 = IN_FP16[flags.get("precision_mode", "force_fp16")]
     keep += [node.name for node in proto.graph.node if not in_fp16(node.op_type)]
     return ir.to_proto(round_like(ir.from_proto(proto), "fp16", keep)).SerializeToString()

@@ -48,7 +48,6 @@ class Rehearsal:
     def prove(self, model: Planned) -> Run:
         """The graph and AIPP at every gear, in fp32. If it fails, that is the last run that was tried as wished."""
         for tuned in (True, False):
-            notes: list[str] = []
             name = "the CPU" if tuned else "the CPU, graph as it is"
             subject = self.lab.worker.call(_prepared, model.but(device=0), self.wishes, tuned)
             fronted, notes = self.lab.worker.call(_fronted, subject, self.wishes)
@@ -125,7 +124,7 @@ def _fronted(subject: Planned, wishes: Wishes) -> tuple[Planned, list[str]]:
         if wishes.aipp:
             plan, said = with_aipp(subject.plan, Overrides(aipp=wishes.aipp, input=wishes.camera))
             file = parse(plan.aipp or "", str(wishes.aipp))
-            if problem := misfit(runnable(file, file.block_for(names, pre.tensor) or 0), pre.size):
+            if problem := misfit(runnable(file, file.block_for(names, pre.tensor) or 0, for_onnx=True), pre.size):
                 raise BadInput(f"{wishes.aipp}: {problem}", "Correct its sizes, or give the model's with --size.")
             return replace(subject, plan=plan), [*notes, *said]
         camera = Camera.parse(wishes.camera or _CAMERA)

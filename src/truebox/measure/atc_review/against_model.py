@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from truebox.aipp import simulator
 from truebox.aipp.file import read
@@ -34,6 +36,11 @@ def review(given: Flags, model: Planned, folder: Path) -> Iterator[Finding]:
             f"The graph also imports {domains}, which many releases of ATC refuse (E16005). `truebox build` drops it."
         )
         yield Finding("warning", "--model", sentence)
+    nodes = onnx.load(model.path, load_external_data=False).graph.node  # as written, before any is renamed
+    names = Counter([*(node.name for node in nodes if node.name), *(spec.name for spec in signature.inputs)])
+    if twice := next((name for name, count in names.items() if count > 1), None):
+        sentence = f"Two nodes or inputs are called {twice}, which ATC refuses (E13009). `truebox build` renames one."
+        yield Finding("error", "--model", sentence)
     shapes: dict[str, tuple[int, ...]] = {}
     findings = list(_read_shapes(given, signature, shapes))
     yield from findings
@@ -56,6 +63,8 @@ def _read_shapes(given: Flags, signature: Signature, shapes: dict[str, tuple[int
     flag, specs = "--input_shape", {spec.name: spec for spec in signature.inputs}
     for part in filter(None, given.get("input_shape", "").split(";")):
         name, _, axes = part.strip().rpartition(":")
+        if name in specs and not axes and not specs[name].shape and "dynamic_batch_size" not in given:
+            continue  # a scalar
         if not name or not re.fullmatch(
             r"(-1|[1-9]\d{0,8}(~-?\d+)?)(,(-1|[1-9]\d{0,8}(~-?\d+)?))*", axes.replace(" ", "")
         ):
@@ -174,7 +183,7 @@ def _aipp(given: Flags, signature: Signature, image: str, size: Size, folders: l
     except BadInput as error:
         yield Finding("error", flag, str(error))
         return
-    findings = lint(file)
+    findings = lint(file, for_onnx=True)
     for finding in findings:
         yield Finding("error" if finding.certain else "warning", flag, f"{finding.problem} {finding.repair}")
     block = file.block_for([spec.name for spec in signature.inputs], image)

@@ -72,8 +72,16 @@ def read(command: str) -> tuple[Flags, list[Finding]]:
         )
     given: Flags = {}
     for name, value in pairs:
+        meant = [whole for whole in _COMMON if whole.startswith(name)]
+        if name not in _COMMON and len(meant) == 1:
+            sentence = f"Recent releases of ATC read it as --{meant[0]}, and older ones refuse it."
+            findings.append(Finding("warning", f"--{name}", sentence))
+            name = meant[0]
         if not name:
-            findings.append(Finding("warning", "", f"{value!r} belongs to no flag. Is there a space in a value?"))
+            sentence = (
+                f"{value!r} belongs to no flag, which recent releases of ATC refuse. Is there a space in a value?"
+            )
+            findings.append(Finding("warning", "", sentence))
         elif given.get(name, value) != value:
             findings.append(Finding("warning", f"--{name}", f"It is given twice, and only the last counts: {value}."))
         if odd := re.search("[\u2018\u2019\u201c\u201d\uff0c\uff1a\uff1b]", value):
@@ -100,6 +108,8 @@ def alone(given: Flags) -> Iterator[Finding]:
     for first, second in _EXCLUSIVE:
         if first in given and second in given:
             yield Finding("error", f"--{first}", f"--{first} and --{second} exclude each other. Keep one.")
+    if "insert_op_conf" in given and given.get("input_format") in ("ND", "NCDHW"):
+        yield Finding("error", "--input_format", "With --insert_op_conf, it must be NCHW.")
     modes = {given.get("precision_mode"), given.get("precision_mode_v2")}
     if "keep_dtype" in given and modes & {"must_keep_origin_dtype", "origin"}:
         yield Finding("warning", "--keep_dtype", "It does nothing in a mode that keeps every type as it is.")
@@ -109,6 +119,8 @@ def alone(given: Flags) -> Iterator[Finding]:
         gears = gears_of(given, name)
         if gears is None:
             yield Finding("error", f"--{name}", f"{given[name]!r} is not a list of positive whole numbers.")
+        elif name == "dynamic_image_size" and any(len(gear) != 2 for gear in gears):
+            yield Finding("error", f"--{name}", "Each gear is a height and a width, as in 416,416;640,640.")
         elif not 2 <= len(set(gears)) == len(gears) <= 256:
             yield Finding("error", f"--{name}", "ATC needs from 2 to 100 different gears. For one, fix the shape.")
         else:

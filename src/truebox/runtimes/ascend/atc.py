@@ -22,7 +22,7 @@ _ADVICE = {
     "E10001 E10002 E10003 E10004 E10007 E10054": "This release of CANN refuses a flag's value. If the flag is "
     "--soc_version, give the name that `npu-smi info` shows, and install that chip's operator package.",
     "E10009 E10047": "Two of the flags exclude each other. Leave one out.",
-    "E10016 E10042": "A flag names a node or an input that the graph lacks.",
+    "E10016": "A flag names a node or an input that the graph lacks.",
     "E10012 E10018 E10019 E10031 E10040": "The inputs' free axes do not fit the gears. Leave out --batch.",
     "E10035 E10036 E10037 E10038 E10039": "Give from 2 to 100 different gears.",
     "E10052": "The AIPP file is at fault. `truebox aipp check` says where.",
@@ -32,8 +32,11 @@ _ADVICE = {
     "E16005": "The graph imports more than one opset. Export it with standard operators only.",
     "EZ3002 EZ3003": "The chip has no kernel for that operator with these types or shapes. Try --precision fp16, "
     "fewer gears, or an export without the operator.",
-    "E19999": "This is a fault inside ATC. Its log, under ~/ascend/log, has the cause.",
+    "EC0010 E40001 E40002 E40020": "ATC compiles kernels with the first python3 on the PATH, which needs CANN's "
+    "packages, such as decorator, sympy and often a NumPy before 2. Put the Python that has them first.",
 }
+_VAGUE = re.compile(r"E.9999|E10042")  # "inner error", and "GenerateOfflineModel execute failed"
+_IN_THE_LOG = "ATC gives no cause of its own. Its log, under ~/ascend/log, has it."
 
 
 def find() -> str:
@@ -66,9 +69,10 @@ def refusal(printed: str, status: int) -> Refused:
         ending = f"exited with status {status}" if status else "wrote no model"
         hint = "Check CANN's installation: ATC needs its Python packages, and several GB of memory."
         return Refused(f"ATC {ending}: {' '.join(lines[-3:])[-400:]}", hint)
-    code, number = min(coded, key=lambda pair: pair[0].endswith("9999"))
-    said = " ".join(lines[number : number + (3 if code.endswith("9999") else 1)])[:400]
-    advice = next((text for codes, text in _ADVICE.items() if code in codes), f"Look {code} up in CANN's manual.")
+    code, number = min(coded, key=lambda pair: bool(_VAGUE.match(pair[0])))
+    count, otherwise = (3, _IN_THE_LOG) if _VAGUE.match(code) else (1, f"Look {code} up in CANN's manual.")
+    said = " ".join(lines[number : number + count])[:400]
+    advice = next((text for codes, text in _ADVICE.items() if code in codes), otherwise)
     return Refused(f"ATC failed. {said}", advice)
 
 

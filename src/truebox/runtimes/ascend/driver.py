@@ -114,7 +114,8 @@ def machine() -> tuple[str, str, int]:
     """The chip's name as ATC spells it, CANN's version, and the number of devices."""
     _start()
     count = _call("rt.get_device_count")
-    return _acl.get_soc_name() or "", _version(), count
+    chip = _acl.get_soc_name() if hasattr(_acl, "get_soc_name") else None  # a kit may meet an old pyACL
+    return chip or "", _version(), count
 
 
 def _version() -> str:
@@ -146,6 +147,8 @@ class Model:
                     _devices.add(device)
             self._context = _call("rt.create_context", device)
             self._held.callback(_call, "rt.destroy_context", self._context)
+            self._queue = _call("rt.create_stream")
+            self._held.callback(_call, "rt.destroy_stream", self._queue)
             self._id = _call("mdl.load_from_file", str(path))
             self._held.callback(_call, "mdl.unload", self._id)
             self._desc = _made(_acl.mdl.create_desc(), "mdl.create_desc")
@@ -203,7 +206,9 @@ class Model:
                 else:
                     array = arrays[port.name]
                     self._copy(self._in_addresses[index], port.size, array.ctypes.data, array.nbytes, _TO_DEVICE)
-            _call("mdl.execute", self._id, self._in, self._out)
+            # mdl.execute holds the GIL while the chip works, which stops every other thread. This wait does not.
+            _call("mdl.execute_async", self._id, self._in, self._out, self._queue)
+            _call("rt.synchronize_stream", self._queue)
             for index, port in enumerate(self.outputs):
                 dims = list(_call("mdl.get_cur_output_dims", self._desc, index)["dims"] if self.gears else port.dims)
                 if dims and dims[0] % gear == 0:
@@ -241,6 +246,8 @@ class Model:
         gears = tuple(sorted(_call("mdl.get_dynamic_batch", self._desc)["batch"])) if geared else ()
         if not gears and (geared or any(axis < 0 for port in self.inputs for axis in port.dims)):
             raise AclError("The model's image size is not fixed. Compile it for one size, with batch gears or none.")
+        if not gears and any(axis < 0 for port in self.outputs for axis in port.dims):
+            raise AclError("An output's shape depends on the image. Compile the model without NMS and NonZero.")
         return gears
 
     def _dataset(self, ports: list[Port]) -> tuple[int, list[int]]:

@@ -85,17 +85,20 @@ class Loaded(Engine):
         if difference := _difference(op, compiled):
             logging.getLogger("truebox").warning("%s was compiled with %s. %s", path, difference, wrong_file)
         size = simulator.output_size(op, (height, width))
-        if op["crop"] and not all(op.of(schema.CROP)) and compiled.get("outDims"):  # the crop is the model's size
-            size = compiled["cropSizeH"] or size[0], compiled["cropSizeW"] or size[1]
+        if op["crop"] and not all(op.of(schema.CROP)):  # the crop has the graph's size, and ACL leaves its fields at 0
+            if not compiled.get("outDims"):
+                problem = f"The AIPP file crops to the model's size, and ACL does not say what that is in {path}."
+                raise BadInput(problem, "Write it into the file, as crop_size_w and crop_size_h.")
+            size = compiled["outDims"][0]["srcDims"]["dims"][-2:]
         return TensorSpec(port.name, "float32", (None if batch < 0 else batch, 3, *size))
 
 
 def _difference(op: Op, compiled: Mapping[str, Any]) -> str | None:
-    """The first value that the file gives, and that the model has otherwise. pyACL spells mean_chn_0 as meanChn0."""
+    """The first value, given or by default, that the model has otherwise. pyACL spells mean_chn_0 as meanChn0."""
     known = {key.lower(): value for key, value in compiled.items()}
     colour = (*schema.MATRIX, *schema.INPUT_BIAS) if op["csc_switch"] and op["input_format"] == schema.YUV else ()
     for name in ("rbuv_swap_switch", "csc_switch", *colour, *schema.MEAN[:3], *schema.MIN[:3], *schema.SCALE[:3]):
         value = known.get(name.replace("_", ""))
-        if name in op.given and value is not None and not math.isclose(value, op[name], rel_tol=2e-3):
+        if value is not None and not math.isclose(value, op[name], rel_tol=2e-3):
             return f"{name}: {spelt(type(op[name])(value))}, but in the AIPP file {op.said(name)}"
     return None

@@ -33,6 +33,10 @@ def write_job(model: ir.Model, plan: Plan, soc: str, folder: Path) -> list[str]:
     if MODES.get(str(mode)) != plan.precision:
         modes = ", ".join(name for name, precision in MODES.items() if precision == plan.precision)
         raise BadInput(f"ATC has no mode {mode} for {plan.precision}.", f"Use one of: {modes or 'fp16, fp32'}.")
+    inputs = {value.name for value in model.graph.inputs}
+    for node in model.graph:
+        if node.name in inputs:  # ATC makes a node of each input, and refuses two of one name
+            node.name = None
     edit.name_nodes(model)
     save_graph(model, folder / GRAPH)
     shapes = _shapes(model, plan)
