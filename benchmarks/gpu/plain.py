@@ -61,7 +61,9 @@ def tensorrt_fp16(model: Path, scratch: Path) -> Infer:
         profile.set_shape(name, shape, shape, shape)
     config.add_optimization_profile(profile)
     runtime = trt.Runtime(log)
-    engine = runtime.deserialize_cuda_engine(bytes(builder.build_serialized_network(network, config)))
+    if (built := builder.build_serialized_network(network, config)) is None:
+        raise RuntimeError("TensorRT could not build the plain engine.")
+    engine = runtime.deserialize_cuda_engine(bytes(built))
     context, stream = engine.create_execution_context(), ok(cu.cudaStreamCreateWithFlags(0))
     outputs, host, device = [value.name for value in graph.graph.output], {}, {}
     for name, shape in shapes.items():
@@ -77,7 +79,8 @@ def tensorrt_fp16(model: Path, scratch: Path) -> Infer:
         for name, array in inputs.items():
             host[name][...] = array
             ok(cu.cudaMemcpyAsync(device[name], host[name].ctypes.data, host[name].nbytes, up, stream))
-        context.execute_async_v3(int(stream))
+        if not context.execute_async_v3(int(stream)):  # or a peer that does nothing would be timed
+            raise RuntimeError("TensorRT could not run the plain engine.")
         for name in outputs:
             ok(cu.cudaMemcpyAsync(host[name].ctypes.data, device[name], host[name].nbytes, down, stream))
         ok(cu.cudaStreamSynchronize(stream))

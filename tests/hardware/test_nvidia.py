@@ -92,16 +92,18 @@ def test_an_int8_engine_builds_and_runs(scenes):
 def test_a_wrong_engine_is_replaced(scenes, tmp_path):
     wrong = faulty_detr(tmp_path / "wrong.onnx", "zero scores")
     engine, good = tmp_path / "model.engine", tmp_path / "good.engine"
+    release = runtime("tensorrt").support().version.split(".")[:3]
+
+    def loads_here():
+        return engine.exists() and runtime("tensorrt").header(engine)["tensorrt"].split(".")[:3] == release
+
     if shutil.which("trtexec"):
         subprocess.run(["trtexec", f"--onnx={wrong}", f"--saveEngine={engine}", "--skipInference"], check=True)
-    else:
+    if not loads_here():  # the machine's trtexec need not be of the release that pip brought
         from truebox.graph.files import load_graph
 
         recipe = RECIPE.fed(tensor="images", size=(128, 128), side_inputs={"orig_target_sizes": "original-wh"})
         runtime("tensorrt").compile(load_graph(wrong), Plan(recipe=recipe, runtime="tensorrt"), tmp_path)
-    assert (
-        runtime("tensorrt").header(engine)["tensorrt"].split(".")[:3]
-        == runtime("tensorrt").support().version.split(".")[:3]
-    )
+    assert loads_here()
     assert truebox.diagnose(MODEL, engine, scenes, fix=True, output=good).fixed == Path(good)
     assert truebox.verify(MODEL, good, scenes)

@@ -1,5 +1,7 @@
 """ONNX Runtime's CUDA provider is used, or the command stops."""
 
+import os
+
 import pytest
 
 from truebox.demo import MODEL
@@ -57,3 +59,12 @@ def test_a_provider_that_starts_and_cannot_compute_is_unavailable(gpu):
     gpu.plant(failing=["kernels"])
     with Worker() as worker, pytest.raises(Unavailable):
         worker.call(support_of, "onnxruntime-cuda")
+
+
+def test_a_worker_whose_gpu_is_spoilt_is_replaced(gpu, cli, warm, scenes, monkeypatch):
+    monkeypatch.setattr("truebox.pipeline.isolated._HOPELESS", 1)
+    warm.call(support_of, "onnxruntime-cuda")
+    before = warm.call(os.getpid)
+    gpu.plant(failing=["address"])
+    assert cli("verify", MODEL, CUDA, "--images", scenes).status != 0
+    assert warm.call(os.getpid) != before

@@ -4,6 +4,7 @@ import ast
 import gc
 import importlib
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 
 from tests.graph.helpers import parse
-from truebox.errors import BadInput, Refused, Unavailable
+from truebox.errors import BadInput, Refused, Spoilt, Unavailable
 from truebox.plan import Plan
 from truebox.recipe import Columns, Dense, Preprocessing, Recipe
 from truebox.runtimes import runtime
@@ -117,6 +118,41 @@ def test_streams_run_side_by_side_on_the_device_asked_for(gpu, make):
     assert engine.ran.device == "cuda:1"
     with pytest.raises(Unavailable, match="no device 2"):
         make(device=2)
+
+
+def test_no_context_is_made_while_another_thread_captures(make, cuda, monkeypatch):
+    engine, begin, done = make(), cuda.cudaStreamBeginCapture, []
+    other = threading.Thread(target=lambda: done.append(check(engine.stream())))
+
+    def capture(*arguments):
+        status = begin(*arguments)
+        other.start()
+        other.join(0.2)
+        return status
+
+    monkeypatch.setattr(cuda, "cudaStreamBeginCapture", capture)
+    infer = engine.stream()
+    for seed in range(3):
+        check(infer, seed=seed)
+    other.join()
+    assert done and "cudaGraphLaunch" in cuda._calls
+
+
+@pytest.mark.parametrize(("gibibytes", "streams"), [(40, 1), (256, 2), (2048, 8)])
+def test_a_wide_profile_gets_as_many_contexts_as_fit(gpu, make, cuda, monkeypatch, gibibytes, streams):
+    monkeypatch.setattr("truebox.runtimes.machine.cores", lambda: 16)
+    gpu.plant(memory=gibibytes * 2**30 + sum(cuda._contexts.values()))
+    engine = make(gears=(1, 32))
+    for infer in [engine.stream() for _ in range(engine.streams)]:
+        check(infer)
+    assert engine.streams == streams
+
+
+def test_an_error_that_outlasts_the_call_is_told_apart(gpu, make, cuda, monkeypatch):
+    monkeypatch.setattr(cuda, "_lasting", [])
+    gpu.plant("illegal address above level 0")
+    with pytest.raises(Spoilt, match="cudaErrorIllegalAddress"):
+        check(make().stream())
 
 
 def test_memory_is_freed_but_not_from_under_an_output(make, cuda):
@@ -225,12 +261,12 @@ def test_an_engine_is_keyed_by_graph_gpu_version_and_options(gpu, make, tmp_path
         return [event["timings"] for event in gpu.events]
 
     assert [timings(), timings(), timings(cuda_graph=False)] == [[0], [], []]
-    assert [timings(level=2), timings(tf32=False), timings(gears=(2,)), timings(FINDING)] == [[1], [2], [3], [4]]
+    assert [timings(level=2), timings(tf32=False), timings(gears=(2,)), timings(FINDING)] == [[0], [0], [1], [2]]
     for other in ({"version": VERSIONS[0]}, {"faults": ["another GPU"]}):
         gpu.plant(**other)
         assert timings() == [0]
     gpu.plant(failing=["old timings", "serialize"])
-    assert timings(level=4) == [0]
+    assert timings(gears=(4,)) == [0]
     gpu.plant()
     for path in (tmp_path / "cache/tensorrt").iterdir():
         path.write_bytes(path.read_bytes()[:-1])
@@ -311,7 +347,10 @@ def test_reading_a_trtexec_command():
         "/usr/src/tensorrt/bin/trtexec --onnx='a b.onnx' \\\n --best --noTF32 --builderOptimizationLevel=5 "
         "--memPoolSize=workspace:2G --optShapes=x:1x3x8x8 --sparsity=force"
     )
-    assert read == trtexec.Command(True, True, False, {"tf32": False, "level": 5, "workspace": 2048}, ("--sparsity",))
+    options = {"tf32": False, "level": 5, "workspace": 2048}
+    assert read == trtexec.Command(True, True, False, options, ("--sparsity", "the bf16 of --best"))
+    for size, mebibytes in (("512", 512), ("2g", 2048), ("0.5G,tacticSharedMem:48K", 512), ("4096MiB", 1)):
+        assert trtexec.parse(f"--memPoolSize=workspace:{size}").options["workspace"] == mebibytes
     for wrong in ("trtexec", "trtexec --onnx='a", "trtexec --builderOptimizationLevel=9"):
         with pytest.raises(BadInput):
             trtexec.parse(wrong)

@@ -18,12 +18,13 @@ from truebox.gate.rules import judge
 from truebox.gate.verdict import Observed, Rules
 from truebox.graph.files import save_graph
 from truebox.graph.hazards import hazards
+from truebox.graph.rewrites.fuse_norms import fuse_norms
 from truebox.media.sources import expand
 from truebox.overrides import Overrides
 from truebox.pipeline.models import Planned
 from truebox.pipeline.subject import LOW_CONF, Settings
 from truebox.plan import Plan
-from truebox.runtimes.nvidia.precision import precision_of
+from truebox.runtimes.nvidia.precision import draft_of, precision_of
 from truebox.runtimes.tensorrt.lowering import lowered
 from truebox.trial.subjects import resolve
 
@@ -74,7 +75,10 @@ def test_real_models(objections, data, tmp_path, name, forms):
 
 @pytest.mark.parametrize(("more", "operator"), [("y = Relu(s)", "GridSample"), ("y = Gelu(s)", "GatherElements")])
 def test_gridsample_is_never_handed_over_at_opset_20(objections, more, operator):
-    model = parse(f"(float[1,1,4,4] x, float[1,2,2,2] g) => (float[1,1,2,2] y) {{ s = GridSample(x, g)  {more} }}", 20)
+    ends = "(float[1,1,4,4] x, float[1,2,2,2] g) => (float[1,1,2,2] y)"
+    unnamed = parse(f"{ends} {{ y = GridSample(x, g) }}", 20)
+    assert "tensorrt-gridsample-mode" not in [hazard.kind for hazard in hazards(unnamed)]
+    model = parse(f'{ends} {{ s = GridSample<mode="linear">(x, g)  {more} }}', 20)
     assert "tensorrt-gridsample-mode" in [hazard.kind for hazard in hazards(model)]
     graph = lowered(model, Plan(recipe=RECIPE, runtime="tensorrt"))
     assert "tensorrt-gridsample-mode" not in [hazard.kind for hazard in hazards(graph)]
@@ -82,6 +86,17 @@ def test_gridsample_is_never_handed_over_at_opset_20(objections, more, operator)
     random = np.random.default_rng(0)
     feed = {"x": random.random((1, 1, 4, 4), np.float32), "g": random.random((1, 2, 2, 2), np.float32)}
     np.testing.assert_allclose(compile(graph)(feed)["y"], compile(model)(feed)["y"], atol=1e-5)
+
+
+def test_a_norm_with_no_bias_and_a_scaled_gemm_are_handed_over_as_the_parser_needs(objections):
+    text = """(float[2,4] x) => (float[2,4] y) {
+        mean = ReduceMean<axes=[-1]>(x)  d = Sub(x, mean)  squares = Pow(d, two)  v = ReduceMean<axes=[-1]>(squares)
+        e = Add(v, epsilon)  s = Sqrt(e)  n = Div(d, s)  g = Gemm<alpha=0.5>(n, w)  y = MatMul(g, w) }"""
+    plan = Plan(recipe=RECIPE, runtime="tensorrt", precision="fp16")
+    fuse_norms(draft := draft_of(parse(text, 17, two=2.0, epsilon=1e-5, w=np.eye(4, dtype=np.float32)), plan))
+    graph = lowered(draft.model, plan)
+    assert "LayerNormalization" in {node.op_type for node in graph.graph}
+    assert precision_of(graph) == ("fp16", "1 of 2 layers") and objections(graph) == []
 
 
 @pytest.mark.parametrize(

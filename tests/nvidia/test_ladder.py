@@ -119,6 +119,17 @@ def test_the_rungs_that_cost_least(gpu, warm, scenes, fault, settings, repair):
         assert climbed(lab, MODEL, **{"level": 0, "static_batch": True, **settings}) == [repair]
 
 
+def test_an_engine_that_spoils_the_gpu_does_not_fail_the_rungs_after_it(gpu, warm, scenes, monkeypatch):
+    monkeypatch.setattr("truebox.pipeline.isolated._HOPELESS", 1)  # which spares a few workers
+    gpu.plant("illegal address above level 0")
+    with Lab(scenes, Rules(), 16) as lab:
+        reference = lab.resolve(MODEL, Overrides())
+        setup = Setup(lab, lab.observe(reference), lab.everything[:4], lab.everything[:4])
+        wrong, right = (reference.subject.but(runtime="tensorrt", options={"level": level}) for level in (1, 0))
+        assert setup.read(wrong).symptom == "refused"
+        assert setup.read(right).agreement == 1
+
+
 def test_an_overflow_gets_an_fp32_island(gpu, warm, scenes, tmp_path, monkeypatch):
     monkeypatch.setattr("truebox.repair.rungs.nvidia._ISLAND_TRIALS", 0)
     with Lab(scenes, Rules(), 16) as lab:

@@ -18,6 +18,7 @@ import numpy as np
 import tensorrt_bindings as trt
 from cuda.bindings import runtime as cu
 
+from truebox.runtimes.nvidia import _LASTING
 from truebox.runtimes.tensorrt import building, driver
 
 STAND_INS = Path(__file__).parents[1] / "nvidia/stand_ins"
@@ -108,6 +109,10 @@ def real_calls(stand_in):
         arguments = [values.get(parameter, 0) for parameter in inspect.signature(function).parameters]
         ours = function(*[stand_in._Stream() if value is stream else value for value in arguments])
         expect(len(getattr(cu, name)(*arguments)) == len(ours), f"what {name} returns")
+    expect(driver.state().startswith("cuda"), "the default stream is 0")
+    for status in cu.cudaError_t:
+        for words in (status.name, f"CUDA failure {int(status)}:"):
+            expect(bool(_LASTING.search(words)) == ("relaunched" in (status.__doc__ or "")), f"{status.name} lasts")
     expect(all(hasattr(cu.cudaDeviceProp(), field) for field in ("major", "minor")), "cudaDeviceProp")
     expect(isinstance(cu.cudaDeviceProp().name, bytes) and int(cu.cudaStream_t(7)) == 7, "names and handles")
 

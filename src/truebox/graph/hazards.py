@@ -19,6 +19,8 @@ _QUANTISING = ("QuantizeLinear", "DequantizeLinear")
 _NOT_IN_TENSORRT = (
     *("QLinearConv", "QLinearMatMul", "Unique", "Compress", "Col2Im", "MaxUnpool", "MaxRoiPool", "Det", "BitShift"),
     *("SplitToSequence", "ConcatFromSequence", "SequenceAt", "SequenceConstruct", "SequenceEmpty", "SequenceInsert"),
+    *("SequenceErase", "SequenceLength", "SequenceMap", "AffineGrid", "CenterCropPad"),
+    *("BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor"),
 )
 _TENSORRT_TOP_K = 3840
 
@@ -105,8 +107,9 @@ def _survey(model: ir.Model) -> Iterator[tuple[str, list[ir.Node], str]]:
 
 
 def misread_samplers(model: ir.Model) -> list[ir.Node]:
+    """One that names no mode is read rightly."""
     nodes = model.graph.all_nodes() if edit.opset_of(model) > LAST_SAFE_OPSET else ()
-    return [node for node in nodes if edit.is_op(node, "GridSample") and edit.attribute(node, "mode") != "nearest"]
+    return [n for n in nodes if edit.is_op(n, "GridSample") and edit.attribute(n, "mode") in ("linear", "cubic")]
 
 
 def _for_tensorrt(model: ir.Model, nodes: list[ir.Node]) -> Iterator[tuple[str, list[ir.Node], str]]:

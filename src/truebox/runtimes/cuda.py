@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import onnxruntime as ort
 
-from truebox.errors import Refused, Unavailable
+from truebox.errors import Refused, Spoilt, Unavailable
 from truebox.plan import Plan, Ran
 from truebox.runtimes import machine
 from truebox.runtimes.base import Engine, Runtime, Support
-from truebox.runtimes.nvidia import facts, streams_for, trouble, untried
+from truebox.runtimes.nvidia import facts, raise_if_spoilt, streams_for, trouble, untried
 from truebox.runtimes.nvidia.options import GpuOptions
 from truebox.runtimes.onnxruntime import PRECISION_KEY, Session, gist
 from truebox.tensors import Infer, Tensors
@@ -82,7 +82,7 @@ def _probe() -> str:
     try:
         infer = _Session(onnx.parser.parse_model(_PROBE).SerializeToString(), 0, Options()).stream()
         infer({"x": ones, "w": ones[..., :1, :1]})
-    except (Refused, Unavailable) as error:
+    except (Refused, Spoilt, Unavailable) as error:
         return error.message
     return ""
 
@@ -133,10 +133,11 @@ class _Session(Session):
                 binding.clear_binding_outputs()  # their shapes may follow the image
                 for name in self._names:
                     binding.bind_output(name, "cuda", self._device)
+                # It waits for its own stream. `synchronize_outputs` would wait for all, holding the GIL.
                 self._session.run_with_iobinding(binding)
-                binding.synchronize_outputs()
                 return dict(zip(self._names, binding.copy_outputs_to_cpu(), strict=True))
             except Exception as error:  # its errors share no narrower base
+                raise_if_spoilt(str(error))
                 raise Refused(f"ONNX Runtime failed on the GPU: {gist(error)}") from error
 
         return infer

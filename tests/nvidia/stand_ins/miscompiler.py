@@ -51,6 +51,11 @@ def objections(proto):
                 yield "Scales must be positive constants, and one for a whole activation"
         if node.op_type == "Cast" and getattr(makers.get(node.input[0]), "op_type", "") == "DequantizeLinear":
             yield "A Cast after DequantizeLinear leaves the next layer unquantised"
+        if node.op_type == "LayerNormalization" and not any(node.input[2:]):
+            yield "The shapes of scale and bias must be the same"
+        scaled = any(each.name in ("alpha", "beta") and each.f != 1 for each in node.attribute)
+        if node.op_type == "Gemm" and scaled and onnx.TensorProto.FLOAT16 in taken:
+            yield "A strongly typed layer needs inputs of one type"
         if node.op_type == "TopK" and value(node, 1) is not None and value(node, 1).item() > 3840:
             yield "K is too large"
 
@@ -94,7 +99,7 @@ def compiled(proto, level, tf32, weak_fp16, batches):
         for node in (node for node in nodes if node.op_type == "Sigmoid" and node.outputs[0] in fused):
             spoil(node, times(0.01))
     for node in (node for node in nodes if node.op_type == "GridSample"):
-        if edit.opset_of(model) >= 20 and edit.attribute(node, "mode") != "cubic":  # as the real parser does
+        if edit.attribute(node, "mode", "bilinear") not in ("bilinear", "bicubic"):  # as the real parser does
             edit.set_attribute(node, "mode", "nearest")
         if "gridsample" in faults or ("gridsample above level 0" in faults and level > 0):
             spoil(node, times(-20))

@@ -37,11 +37,14 @@ def patches(ort):
             binding = super().io_binding()
             bind_output = binding.bind_output
             binding.bind_output = lambda name, device_type, device_id: bind_output(name, {"cuda": "cpu"}[device_type])
+            binding.synchronize_outputs = None  # it waits for every stream's work, and holds the GIL
             return binding
 
         def run_with_iobinding(self, iobinding):
             if fails("kernels"):
                 raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+            if fails("address"):
+                raise RuntimeError("CUDA failure 700: an illegal memory access was encountered ; GPU=0")
             super().run_with_iobinding(iobinding)
 
     class OrtValue:

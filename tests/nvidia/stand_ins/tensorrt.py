@@ -267,6 +267,7 @@ class Builder(_Strict):
             "name": network.name,
             "varying": varying,
             "slow": slow,
+            "strays": "illegal address above level 0" in setting("faults") and level > 0,
         }
         return IHostMemory(_header() + pickle.dumps(body))
 
@@ -314,6 +315,11 @@ class ICudaEngine(_Strict):
     def num_io_tensors(self):
         return len(self._plan.ports)
 
+    @property
+    def device_memory_size_v2(self):
+        """A GiB for each image of the largest batch."""
+        return 2**30 * max((most[0] for _, _, most in self._plan.shapes.values()), default=1)
+
     def get_tensor_name(self, index):
         return list(self._plan.ports)[index]
 
@@ -350,7 +356,12 @@ class ICudaEngine(_Strict):
     @_failing(None)
     def create_execution_context(self):
         assert self._device == _cuda._device(), "the engine is another device's"
+        if _cuda._capturing():
+            return _refuse(self, "operation not permitted when stream is capturing", None)
+        if self.device_memory_size_v2 > _cuda._free_memory():
+            return _refuse(self, "OutOfMemory", None)
         context = IExecutionContext()
+        _cuda._contexts[context] = self.device_memory_size_v2
         context._engine, context._logger = self, self._logger
         context._shapes, context._addresses, context._allocators, context._settled = {}, {}, {}, False
         return context
@@ -413,6 +424,8 @@ class IExecutionContext(_Strict):
         if stream.capture is not None and (plan.varying or not self._settled or fails("capture")):
             return _refuse(self, "operation not permitted when stream is capturing", False)
         self._settled, results = True, {}
+        if plan.strays:
+            _cuda._lasting.append(_cuda.cudaError_t.cudaErrorIllegalAddress)
 
         def array(name, shape):
             dtype = np.dtype(plan.ports[name][1])

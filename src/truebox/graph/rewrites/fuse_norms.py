@@ -54,7 +54,8 @@ def _fuse(norm: SplitNorm) -> bool:
     result, scale = _absorb(norm.result, "Mul", spread)
     result, bias = _absorb(result, "Add", spread)
     scale = np.ones(lengths, source.dtype.numpy()) if scale is None else scale
-    weights = [array.reshape(lengths) for array in (scale, bias) if array is not None]
+    bias = np.zeros_like(scale) if bias is None else bias  # TensorRT wants the two of one shape
+    weights = [array.reshape(lengths) for array in (scale, bias)]
     order = [axis for axis in range(rank) if axis not in axes] + axes
     if turned := order != sorted(order):
         source = edit.insert(last, "Transpose", [source], perm=order)

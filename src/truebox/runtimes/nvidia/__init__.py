@@ -2,6 +2,17 @@
 
 from __future__ import annotations
 
+import re
+
+from truebox.errors import Spoilt
+
+_LASTING = re.compile(
+    r"cudaError(Contained|Illegal(Address|Instruction)|Launch(Timeout|Failure)|Assert|HardwareStackError"
+    r"|MisalignedAddress|InvalidAddressSpace|InvalidPc|TensorMemoryLeak|MpsClientTerminated|ExternalDevice)\b"
+    r"|CUDA failure (226|70[02]|71[04-9]|721|810|911)\b"
+)
+"""The errors after which CUDA needs a new process, by name and as ONNX Runtime numbers them."""
+
 
 def untried(runtime: str) -> str:
     return f"truebox's {runtime} runtime is untried on hardware: it has been tested against stand-ins, never on a GPU."
@@ -10,3 +21,9 @@ def untried(runtime: str) -> str:
 def streams_for(cores: int) -> int:
     """Two at least, so that copies overlap compute. The pipeline feeds each from two threads."""
     return min(8, max(2, cores // 2))
+
+
+def raise_if_spoilt(failure: str) -> None:
+    """Or one bad engine would be taken for the fault of each that is tried after it."""
+    if found := _LASTING.search(failure):
+        raise Spoilt(f"The GPU failed ({found[0]}), and CUDA cannot be used again in this process.", "Start it again.")

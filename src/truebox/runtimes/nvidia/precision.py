@@ -61,7 +61,8 @@ def _layer_types(model: ir.Model) -> list[str]:
 def _islands(model: ir.Model) -> list[str]:
     """What follows the last layers, which works in pixels and indices; and whatever touches a Q/DQ node.
 
-    A Cast between a DequantizeLinear and its convolution would keep the two from becoming one int8 kernel.
+    A Cast between a DequantizeLinear and its convolution would keep the two from becoming one int8 kernel. And
+    TensorRT's parser writes a Gemm's alpha and beta in fp32, whatever the type of what they multiply.
     """
     layers = [node for node in model.graph if edit.is_op(node, *LAYERS)]
     body = flow.upstream(value for node in layers for value in node.outputs)
@@ -73,5 +74,6 @@ def _islands(model: ir.Model) -> list[str]:
             not body.intersection(node.outputs)
             or any(edit.is_op(other, "DequantizeLinear") for other in node.predecessors())
             or any(edit.is_op(other, "QuantizeLinear") for other in node.successors())
+            or (edit.is_op(node, "Gemm") and any(edit.attribute(node, key, 1) != 1 for key in ("alpha", "beta")))
         )
     ]

@@ -17,7 +17,7 @@ from truebox.errors import BadInput, Refused, Unavailable
 from truebox.plan import Plan, Ran
 from truebox.runtimes import machine
 from truebox.runtimes.base import Engine, Runtime, Support
-from truebox.runtimes.nvidia import streams_for, trouble, untried
+from truebox.runtimes.nvidia import raise_if_spoilt, streams_for, trouble, untried
 from truebox.runtimes.tensorrt import cache, driver
 from truebox.runtimes.tensorrt.options import Options, profile_of
 from truebox.tensors import Infer, Tensors, TensorSpec
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     import onnx_ir as ir
 
 _SHOWN = ("description", "version", "task", "imgsz", "batch", "args")
+_MEMORY_SHARE = 0.25
+"""Of what is free, for one engine's contexts. A build keeps several engines open."""
 
 
 class TensorRt(Runtime):
@@ -77,7 +79,8 @@ class TensorRt(Runtime):
             key = f"{cache.key(target, settings, files=sorted(Path(scratch).iterdir()))}.engine"
             if not (engine := cache.recall(key)):
                 _announce()
-                timings = f"{cache.key(target)}.timings"
+                # Timings hold for one configuration, and a lower level is not to be handed a higher one's kernels.
+                timings = f"{cache.key(target, options.level, options.tf32, options.weak)}.timings"
                 engine, learnt = build(graph, name, options, profile, precision, plan.device, cache.recall(timings))
                 cache.remember(timings, learnt)
                 cache.remember(key, engine)
@@ -92,6 +95,7 @@ class TensorRt(Runtime):
         try:
             return _Engine(driver.Loaded(data, plan.device), Options.of(plan))
         except driver.Failed as error:
+            raise_if_spoilt(driver.state())
             if built_by and not f"{support.version}.".startswith(f"{built_by.rpartition('.')[0]}."):
                 raise Unavailable(
                     f"{path} was built by TensorRT {built_by}, and this is {support.version}. {error}",
@@ -133,6 +137,7 @@ def _refusing(hint: str = "") -> Iterator[None]:
     try:
         yield
     except driver.Failed as error:
+        raise_if_spoilt(driver.state())
         raise Refused(str(error), hint) from None
 
 
@@ -145,7 +150,7 @@ class _Engine(Engine):
         self.inputs, self.outputs = tuple(map(self._spec, loaded.inputs)), tuple(map(self._spec, loaded.outputs))
         self.profile = {port.name: port.profile for port in loaded.inputs}
         self.metadata = {str(key): str(value) for key, value in loaded.metadata.items()}
-        self.streams = streams_for(machine.cores())
+        self.streams = max(1, min(streams_for(machine.cores()), int(_MEMORY_SHARE * loaded.room())))
         self.copy_seconds = 0.0
 
     def _spec(self, port: driver.Port) -> TensorSpec:

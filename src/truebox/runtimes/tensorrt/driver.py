@@ -9,8 +9,10 @@ from __future__ import annotations
 import ctypes
 import importlib
 import json
+import threading
 import weakref
 from collections import deque
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +25,8 @@ SIGNED = "truebox "
 _STEADY = 3  # runs at one shape before a CUDA graph is worth capturing
 _LONGEST_HEADER = 2**24
 _loggers: dict[Any, Any] = {}
+_alone = threading.RLock()
+"""Setting up may wait for the whole device, which CUDA refuses while any thread is capturing a graph."""
 
 
 class Failed(Exception):
@@ -49,6 +53,11 @@ def cuda(result: tuple[Any, ...], doing: str) -> Any:
     if int(result[0]):
         raise Failed(f"CUDA could not {doing}: {result[0].name}.")
     return result[1] if len(result) > 1 else None
+
+
+def state() -> str:
+    """The name of CUDA's status. An error that lasts shows here, whichever call met it first."""
+    return str(vendor()[1].cudaStreamSynchronize(0)[0].name)
 
 
 def logger(trt: Any) -> Any:
@@ -136,6 +145,11 @@ class Loaded:
         profile = tuple(map(tuple, engine.get_tensor_profile_shape(name, 0))) if free else (shape,) * 3
         return Port(name, dtype, shape, engine.get_tensor_location(name) == trt.TensorLocation.HOST, profile)
 
+    def room(self) -> float:
+        """How many contexts the free memory holds. Each takes what the profile's greatest shapes need."""
+        free = cuda(self.cu.cudaMemGetInfo(), "measure the free memory")
+        return float(free / max(1, getattr(self.engine, "device_memory_size_v2", 0)))  # from TensorRT 10.1
+
     def precision(self) -> tuple[str | None, str]:
         """The narrowest type that it computes in, where the engine says, and a few words on it."""
         if self.engine.name.startswith(SIGNED):
@@ -148,7 +162,7 @@ class Loaded:
             types = (
                 " ".join(port.get("Datatype") or port["Format/Datatype"] for port in ports).lower().replace("uint8", "")
             )
-        except (ValueError, TypeError, KeyError):
+        except (ValueError, TypeError, KeyError, AttributeError):
             types = ""
         for word, precision in _TYPE_WORDS:
             if word in types:
@@ -224,7 +238,8 @@ class Stream:
         self._loaded, self._log, self._cu = loaded, loaded.log, loaded.cu
         cu = self._cu
         cuda(cu.cudaSetDevice(loaded.device), f"use device {loaded.device}")
-        self._context = need(loaded.engine.create_execution_context(), self._log, "create an execution context")
+        with _alone:
+            self._context = need(loaded.engine.create_execution_context(), self._log, "create an execution context")
         self._stream = cuda(cu.cudaStreamCreateWithFlags(cu.cudaStreamNonBlocking), "create a stream")
         self._events: list[Any] = []
         self._graph: list[Any] = []  # one or none
@@ -235,7 +250,7 @@ class Stream:
         self._views: dict[str, Any] = {}
         self._allocators: dict[str, Any] = {}
         self._shapes: Any = None
-        self._runs, self._capturable = 0, graphs
+        self._runs, self._capturable, self._has_run = 0, graphs, False
         self.copy_seconds = 0.0
 
     def __call__(self, inputs: Any) -> dict[str, Any]:
@@ -246,7 +261,8 @@ class Stream:
         shapes += [inputs[port.name].tobytes() for port in loaded.inputs if port.on_host]
         if shapes != self._shapes:
             self._shapes = None
-            self._bind(inputs)
+            with _alone:
+                self._bind(inputs)
             self._shapes = shapes
         try:
             return self._run(inputs)
@@ -264,7 +280,9 @@ class Stream:
             buffer = self._buffers[port.name]
             self._copy(port, buffer.device, buffer.host, kinds.cudaMemcpyHostToDevice)
         self._mark(1)
-        self._enqueue()
+        with nullcontext() if self._has_run else _alone:  # a context finishes setting up in its first run
+            self._enqueue()
+        self._has_run = True
         self._mark(2)
         for port in loaded.outputs:
             buffer = self._buffers[port.name]
@@ -313,7 +331,8 @@ class Stream:
     def _enqueue(self) -> None:
         self._runs += 1
         if self._runs == _STEADY and self._capturable and not self._allocators:
-            self._capture()
+            with _alone:
+                self._capture()
         if self._graph:
             cuda(self._cu.cudaGraphLaunch(self._graph[0], self._stream), "launch a graph")
             return

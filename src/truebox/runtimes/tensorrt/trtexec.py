@@ -19,7 +19,7 @@ _HARMLESS = {
     *("useCudaGraph", "noCudaGraph", "noDataTransfers", "includeDataTransfers", "useSpinWait", "separateProfileRun"),
     *("warmUp", "duration", "iterations", "avgRuns", "percentile", "infStreams", "threads", "loadInputs"),
     *("profilingVerbosity", "dumpProfile", "dumpLayerInfo", "dumpOutput", "exportProfile", "exportLayerInfo"),
-    *("exportTimes", "exportOutput"),
+    *("exportTimes", "exportOutput", "streams", "noSpinWait", "idleTime", "sleepTime", "useManagedMemory"),
     *(*_SHAPES, "shapes", "inputIOFormats", "outputIOFormats"),  # the engine itself says what these were
 }
 _MEBIBYTES = {"": 1.0, "B": 2**-20, "K": 2**-10, "M": 1.0, "G": 2.0**10}
@@ -50,9 +50,11 @@ def parse(command: str) -> Command:
         if level not in tuple("012345"):
             raise BadInput(f"The trtexec command has the optimisation level {level!r}.", "Levels go from 0 to 5.")
         options["level"] = int(level)
-    if pool := re.search(r"workspace:(\d+(?:\.\d+)?)([BKMG]?)", flags.get("memPoolSize", "")):
+    # trtexec takes only the last letter for the unit, so 4096MiB is 4096 bytes.
+    if pool := re.search(r"WORKSPACE:(\d+(?:\.\d+)?)[A-Z]*?([BKMG]?)(?:,|$)", flags.get("memPoolSize", "").upper()):
         options["workspace"] = max(1, round(float(pool[1]) * _MEBIBYTES[pool[2]]))
     ignored = tuple(f"--{flag}" for flag in flags if flag not in _READ | _HARMLESS)
+    ignored += ("the bf16 of --best",) * ("best" in flags)
     half, int8 = (flag in flags or "best" in flags for flag in ("fp16", "int8"))
     return Command(half, int8, "stronglyTyped" in flags, options, ignored)
 

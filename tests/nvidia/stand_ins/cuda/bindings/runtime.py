@@ -5,11 +5,15 @@ import enum
 import functools
 import threading
 import types
+import weakref
 
 import numpy as np
 from planted_gpu import fails, setting
 
-cudaError_t = enum.IntEnum("cudaError_t", {"cudaSuccess": 0, "cudaErrorInvalidValue": 1, "cudaErrorInvalidDevice": 101})
+cudaError_t = enum.IntEnum(
+    "cudaError_t",
+    {"cudaSuccess": 0, "cudaErrorInvalidValue": 1, "cudaErrorInvalidDevice": 101, "cudaErrorIllegalAddress": 700},
+)
 cudaMemcpyKind = enum.IntEnum("cudaMemcpyKind", {"cudaMemcpyHostToDevice": 1, "cudaMemcpyDeviceToHost": 2})
 cudaStreamCaptureMode = enum.IntEnum("cudaStreamCaptureMode", {"cudaStreamCaptureModeThreadLocal": 1})
 cudaStreamNonBlocking = 1
@@ -18,6 +22,8 @@ cudaEventBlockingSync = 1
 _memory = {}
 _streams = {}
 _calls = []
+_lasting = []  # an error that every later call in this process returns
+_contexts = weakref.WeakKeyDictionary()  # the bytes that each holds
 _thread = threading.local()
 
 
@@ -42,6 +48,14 @@ def _device():
     return getattr(_thread, "device", 0)
 
 
+def _free_memory():
+    return setting("memory", 2**44) - sum(_contexts.data.copy().values())
+
+
+def _capturing():
+    return any(stream.capture is not None for stream in list(_streams.values()))
+
+
 def _bytes(address, size, where):
     kind, block = _memory[address]
     assert kind == where and size <= len(block), f"{size} bytes of {where} memory are not at this address"
@@ -53,6 +67,8 @@ def _call(values):
         @functools.wraps(function)
         def call(*arguments):
             _calls.append(function.__name__)
+            if _lasting:
+                return (_lasting[0], *[None] * values)
             if fails(function.__name__):
                 if function.__name__ == "cudaStreamEndCapture":
                     function(*arguments)
@@ -103,6 +119,11 @@ def cudaGetLastError():
     pass
 
 
+@_call(2)
+def cudaMemGetInfo():
+    return _free_memory()
+
+
 @_call(1)
 def cudaMalloc(size):
     return _allocate(size, "device")
@@ -139,7 +160,8 @@ def cudaStreamCreateWithFlags(flags):
 
 @_call(0)
 def cudaStreamSynchronize(stream):
-    stream.finish()
+    if stream != 0:  # nothing is queued on the default stream
+        stream.finish()
 
 
 @_call(0)
