@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 Written = str | os.PathLike[str]
 
 
-class Reading(TypedDict, total=False):
+class Loading(TypedDict, total=False):
     """The keyword arguments for how a model is read. Each is the flag of the same name."""
 
     family: str | None
@@ -24,6 +24,11 @@ class Reading(TypedDict, total=False):
     weights: Written | None
     python: Written | None
     trust_code: bool
+
+
+class Reading(Loading, total=False):
+    """Those of `Loading`, and those for what stands in front of the model."""
+
     aipp: Written | None
     input: str | None
 

@@ -16,7 +16,7 @@ from truebox.exporting.proving import Proving
 from truebox.frameworks.sources import KINDS, ModelSource, is_source, source_of
 from truebox.gate.verdict import Rules
 from truebox.media.sources import Source
-from truebox.overrides import Overrides, Reading, Written
+from truebox.overrides import Loading, Overrides, Written
 from truebox.staging import require_writable, staged
 from truebox.trial.lab import Lab
 from truebox.trial.reading import Resolved
@@ -35,7 +35,7 @@ def export(
     batch: Sequence[int] = (),
     conf: float = Rules.conf,
     min_agreement: float = Rules.min_agreement,
-    **reading: Unpack[Reading],
+    **reading: Unpack[Loading],
 ) -> Export:
     """Writes `source` as ONNX, or with `to="paddle"` as an inference folder, if it then does what the eager model does.
 
