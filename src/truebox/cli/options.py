@@ -16,7 +16,7 @@ from truebox.overrides import Overrides
 
 NONE = Overrides()
 
-_SUBJECT = "A bundle, model.onnx, model.onnx@runtime:precision, an .xml, .engine or .om, what `export` reads, or saved results."
+_SUBJECT = "A bundle, model.onnx[@runtime:precision], an .xml, .engine or .om, what `export` reads, or saved results."
 
 Subject = Annotated[str, typer.Argument(metavar="SUBJECT", help=_SUBJECT)]
 Reference = Annotated[str, typer.Argument(metavar="REFERENCE", help=f"What is trusted. {_SUBJECT}")]
