@@ -112,6 +112,16 @@ def test_bad_arguments_are_refused_before_anything_is_loaded(export, tmp_path, n
     assert done.status == 2 and said in done.err
 
 
+@pytest.mark.parametrize("names", [("model.pdiparams", "model.json", "annotations.json"), ("inference.pdiparams",)])
+def test_a_folder_with_more_than_an_export_in_it_is_not_replaced(cli, photos, tmp_path, names):
+    (tmp_path / "net.py").touch()
+    (folder := tmp_path / "out").mkdir()
+    for name in names:
+        (folder / name).touch()
+    done = cli("export", f"{tmp_path}/net.py:make", "--images", photos, "--to", "paddle", "-o", folder)
+    assert done.status == 2 and "left alone" in done.err
+
+
 def test_a_flag_that_no_subject_uses_is_mentioned(cli, photos):
     from truebox.demo import MODEL
 

@@ -1,8 +1,14 @@
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
+
+from tests.frameworks.helpers import SIDE
+
+if os.environ.get("TRUEBOX_TEST_TORCH") or os.environ.get("TRUEBOX_TEST_PADDLE"):
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # they are installed uncompiled, and each child would compile them
 
 
 def _interpreter(variable, framework):
@@ -21,3 +27,37 @@ def torch_python():
 @pytest.fixture(scope="session")
 def paddle_python():
     return _interpreter("TRUEBOX_TEST_PADDLE", "Paddle")
+
+
+@pytest.fixture(scope="session")
+def save(torch_python, tmp_path_factory):
+    """Writes small untrained PyTorch models, by name, into a new folder."""
+
+    def save(*names):
+        folder = tmp_path_factory.mktemp("saved")
+        quiet = {"YOLO_OFFLINE": "true", "YOLO_CONFIG_DIR": str(tmp_path_factory.mktemp("settings"))}
+        subprocess.run([torch_python, SIDE / "checkpoints.py", folder, *names], check=True, env=os.environ | quiet)
+        return folder
+
+    return save
+
+
+@pytest.fixture(scope="module")
+def few(photos, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("few")
+    for path in sorted(photos.iterdir())[:4]:
+        shutil.copy(path, folder)
+    return folder
+
+
+@pytest.fixture
+def output(tmp_path):
+    return tmp_path / "model.onnx"
+
+
+@pytest.fixture
+def export(cli, torch_python, photos, output):
+    def export(source, *more, images=photos):
+        return cli("export", source, "--python", torch_python, "--images", images, "-o", output, "--json", *more)
+
+    return export

@@ -73,8 +73,15 @@ def test_code_that_cannot_be_converted_gets_its_shapes_at_run_time(export):
 
 
 def test_nms_gives_each_image_of_a_batch_its_own_rows(export, tmp_path):
-    assert proven(export(f"{TINY}:with_nms", "--json")) == []
+    outcome = export(f"{TINY}:with_nms", "--json")
+    assert proven(outcome) == [] and outcome.json["raw"]["difference"] > 0
     assert [value.name for value in load_graph(tmp_path / "model.onnx").graph.inputs] == ["image", "scale_factor"]
+
+
+def test_an_nms_that_keeps_nothing_is_proven_by_what_it_was_given(export):
+    outcome = export(f"{TINY}:with_nms_of_nothing", "--json")
+    assert (outcome.status, outcome.json["proof"]) == (0, "raw outputs")
+    assert any("before it were compared" in note for note in outcome.json["notes"])
 
 
 def test_what_nothing_cures_is_told_by_its_own_line(export, tmp_path):
@@ -90,7 +97,8 @@ def test_the_repaired_static_model_is_a_source_in_its_turn(export, tmp_path, new
         f"import os, sys\nos.environ['FLAGS_enable_pir_api'] = '{new_format}'\nsys.path.append({str(MODELS)!r})\n"
         "from tiny import partial\n"
     )
-    assert len(proven(export(f"{tmp_path / 'own.py'}:partial", "--to", "paddle", "--json", output="static"))) == 1
+    outcome = export(f"{tmp_path / 'own.py'}:partial", "--to", "paddle", "--json", output="static")
+    assert len(proven(outcome)) == 1 and "was not used" not in outcome.out + outcome.err
     folder = tmp_path / "static"
     assert {path.name for path in folder.iterdir()} == {program, "model.pdiparams", "infer_cfg.yml"}
     described = yaml.safe_load((folder / "infer_cfg.yml").read_text())
@@ -100,6 +108,7 @@ def test_the_repaired_static_model_is_a_source_in_its_turn(export, tmp_path, new
         path.rename(path.with_stem("inference"))
     outcome = export(folder, "--json")
     assert proven(outcome) == []
+    assert "eager" not in str(outcome.json["reference"])
     assert outcome.json["reference"]["runtime"] == "paddle-inference" and "inference.yml" in outcome.json["recipe"]
 
 

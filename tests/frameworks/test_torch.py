@@ -1,72 +1,21 @@
-import json
-import os
-import shutil
-import subprocess
-from pathlib import Path
-
-import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
 import truebox
-from truebox.recipe import Recipe
+from tests.frameworks.helpers import SIDE, travels_well
 
-SIDE = Path(__file__).with_name("torch_side")
 BLOBS = SIDE / "blobs.py"
-DETRS = ("detr", "rt_detr", "rt_detr_v2", "d_fine", "deimv2", "rf_detr")
-YOLOS = ("yolo11n-seg.pt", "yolov8n-pose.pt")
 
 
 @pytest.fixture(scope="module")
-def saved(torch_python, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("saved")
-    names = (*DETRS, "classifier", *YOLOS, "trained.pth", "wider.pth", "marking.pth", "marking.pt")
-    quiet = {"YOLO_OFFLINE": "true", "YOLO_CONFIG_DIR": str(tmp_path_factory.mktemp("settings"))}
-    subprocess.run([torch_python, "-B", SIDE / "checkpoints.py", folder, *names], check=True, env=os.environ | quiet)
-    return folder
+def saved(save):
+    return save("trained.pth", "wider.pth", "marking.pth", "marking.pt")
 
 
-@pytest.fixture(scope="module")
-def few(photos, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("few")
-    for path in sorted(photos.iterdir())[:4]:
-        shutil.copy(path, folder)
-    return folder
-
-
-@pytest.fixture
-def output(tmp_path):
-    return tmp_path / "model.onnx"
-
-
-@pytest.fixture
-def export(cli, torch_python, photos, output):
-    def export(source, *more, images=photos):
-        return cli("export", source, "--python", torch_python, "--images", images, "-o", output, "--json", *more)
-
-    return export
-
-
-def travels_well(path, size):
-    """Checked from outside, as another program would. Returns the operators and the recipe."""
-    onnx.checker.check_model(path)
-    model = onnx.shape_inference.infer_shapes(onnx.load(path))
-    assert [(entry.domain, 17 <= entry.version <= 19) for entry in model.opset_import] == [("", True)]
-    assert model.ir_version <= 10
-    types = [value.type.tensor_type.elem_type for value in model.graph.value_info]
-    assert onnx.TensorProto.DOUBLE not in types + [tensor.data_type for tensor in model.graph.initializer]
-    assert b"site-packages" not in path.read_bytes()
-    session = onnxruntime.InferenceSession(path)
-    images = np.random.default_rng(0).random((5, 3, *size), np.float32)
-    assert {len(array) for array in session.run(None, {session.get_inputs()[0].name: images})} == {5}
-    metadata = {prop.key: prop.value for prop in model.metadata_props}
-    return {node.op_type for node in model.graph.node}, Recipe.model_validate_json(metadata["truebox.recipe"])
-
-
-def test_a_function_is_exported_with_proof_and_leaves_nothing_beside_it(export, output):
-    before = set(SIDE.iterdir())
-    done = export(f"{BLOBS}:Awkward")
+def test_a_function_is_exported_with_proof_and_leaves_nothing_beside_it(export, output, tmp_path_factory):
+    before, report = set(SIDE.iterdir()), tmp_path_factory.mktemp("report") / "report.html"
+    done = export(f"{BLOBS}:Awkward", "--report", report)
+    assert "blobs.py:Awkward" in report.read_text(encoding="utf-8")
     assert (done.status, done.json["verdict"], done.json["proof"]) == (0, "pass", "detections")
     assert done.json["raw"]["batches"] == [1, 2, 3] and done.json["reference"]["runtime"] == "pytorch"
     operators, recipe = travels_well(output, (64, 64))
@@ -124,10 +73,8 @@ def test_averaged_weights_are_found_and_too_few_images_are_inconclusive(export, 
         (f"{BLOBS}:Blobs", "marking.pth", "--trust-code"),
         (f"{BLOBS}:classifier", None, "classifier"),
         ("marking.pt", None, "--trust-code"),
-        ("yolov8n-pose.pt", None, "a pose model"),
-        ("classifier", None, "not a detector"),
     ],
-    ids=["misfit", "pickled weights", "classifier", "pickled checkpoint", "pose", "hugging face classifier"],
+    ids=["misfit", "pickled weights", "classifier", "pickled checkpoint"],
 )
 def test_what_cannot_be_used_is_refused(export, saved, output, source, weights, said):
     done = export(saved / source, *(("--weights", saved / weights) if weights else ()))
@@ -141,33 +88,15 @@ def test_pickled_code_runs_when_it_is_trusted(cli, torch_python, saved):
     (saved / "marking.pth.ran").rmdir()
 
 
-@pytest.mark.parametrize("name", DETRS)
-def test_hugging_face_models_match_at_each_batch_size(export, saved, few, output, name):
-    done = export(saved / name, images=few)
-    assert done.status == 0 and done.json["raw"]["batches"] == [1, 2, 3]
-    if done.json["verdict"] is None:
-        assert done.json["proof"] == "raw outputs" and "untrained" in done.json["notes"][0]
-    _, recipe = travels_well(output, {"detr": (77, 131), "rf_detr": (96, 96)}.get(name, (128, 160)))
-    assert recipe.class_names == tuple("abcde")
-    assert recipe.preprocessing.geometry == ("shortest-edge" if name == "detr" else "stretch")
-
-
-def test_a_folder_whose_weights_do_not_fit_its_config_is_refused(export, saved, tmp_path):
-    folder = shutil.copytree(saved / "rt_detr", tmp_path / "edited")
-    config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | {"decoder_ffn_dim": 48}))
-    done = export(folder)
-    assert done.status == 2 and "does not fit" in done.err
-
-
-def test_an_ultralytics_segmenter_loads_without_trust_and_is_a_subject(export, cli, torch_python, saved, few, output):
-    before = set(saved.iterdir())
-    assert export(saved / "yolo11n-seg.pt", images=few).status == 0
-    _, recipe = travels_well(output, (128, 128))
-    assert recipe.masks and recipe.nms.iou == 0.7 and recipe.class_names[1] == "thing 1"
-    done = cli("run", saved / "yolo11n-seg.pt", min(few.iterdir()), "--python", torch_python, "--conf", "0.01")
-    assert done.status == 0 and "mask" in done.json["detections"][0]
-    assert set(saved.iterdir()) == before
+def test_a_match_of_no_rows_is_no_proof(export, few, tmp_path):
+    (tmp_path / "recipe.yml").write_text(
+        "family: own\npreprocessing: {tensor: images, size: [64, 64]}\n"
+        "decoding: {kind: listed, boxes: {tensor: output0},"
+        " scores: {tensor: output0, start: 4}, class_ids: {tensor: output0, start: 5}}"
+    )
+    done = export(f"{BLOBS}:Choosy", "--recipe", tmp_path / "recipe.yml", "--batch", "1", images=few)
+    assert (done.status, done.json["verdict"], done.json["proof"]) == (5, "inconclusive", None)
+    assert any("proves nothing" in note for note in done.json["notes"])
 
 
 def test_a_bundle_is_built_from_a_source_and_says_what_its_reference_was(cli, torch_python, photos, tmp_path):

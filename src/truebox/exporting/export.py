@@ -23,6 +23,7 @@ from truebox.trial.reading import Resolved
 
 MOST_IMAGES = 400
 FORMATS = ("onnx", "paddle")
+_WRITTEN = ("model.json", "model.pdmodel", "model.pdiparams", "model.pdiparams.info", "infer_cfg.yml")
 
 
 def export(
@@ -92,7 +93,7 @@ def resolve_graph(lab: Lab, written: Written, overrides: Overrides) -> Resolved:
     proving = Proving(lab, checked(written, output, "onnx", None, overrides), overrides)
     made = deliver(proving, output, "onnx")
     eager = proving.reference.ran
-    proof = "on raw outputs only"
+    proof = "on raw outputs only" if made.proof else "only in finding nothing"
     if made.verdict is not None and made.verdict:
         proof = f"with agreement {made.verdict.agreement:.3f} on {made.verdict.images} images"
     what = f"an ONNX export of {Path(written).name}, which matches {eager} {proof}"
@@ -103,6 +104,5 @@ def resolve_graph(lab: Lab, written: Written, overrides: Overrides) -> Resolved:
 
 
 def _holds_only_an_export(folder: Path) -> bool:
-    parts = (".json", ".pdmodel", ".pdiparams", ".info", ".yml")
     files = list(folder.iterdir())
-    return not files or (is_source(str(folder)) and all(path.is_file() and path.suffix in parts for path in files))
+    return not files or (is_source(str(folder)) and all(path.is_file() and path.name in _WRITTEN for path in files))

@@ -39,11 +39,17 @@ class Export:
 
     @property
     def proof(self) -> Literal["detections", "raw outputs"] | None:
-        return None if self.output is None else "detections" if self.verdict else "raw outputs"
+        if self.output is not None and self.verdict:
+            return "detections"
+        return None if self.output is None or self.raw is None or self.raw.empty else "raw outputs"
 
     @property
     def status(self) -> Status:
-        return Status.FAIL if self.output is None else Status.OK if self.verdict is None else self.verdict.status
+        if self.output is None:
+            return Status.FAIL
+        if self.verdict is not None:
+            return self.verdict.status
+        return Status.OK if self.proof else Status.INCONCLUSIVE
 
     def __bool__(self) -> bool:
         return self.status == Status.OK
@@ -55,7 +61,7 @@ class Export:
             "output": self.output and str(self.output),
             "proof": self.proof,
             **{key: gate.get(key) for key in _OF_THE_GATE},
-            **({"verdict": "fail"} if self.output is None else {}),
+            **({} if self.proof else {"verdict": "fail" if self.output is None else "inconclusive"}),
             "raw": raw,
             "recipe": self.recipe,
             "attempts": [asdict(attempt) for attempt in self.attempts],

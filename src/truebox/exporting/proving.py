@@ -138,6 +138,8 @@ class Proving:
                 return replace(export, verdict=verdict, notes=tuple(dict.fromkeys([*notes, *verdict.notes])))
             broken = ", ".join(verdict.broken) or "too few detections"
             notes.append(f"The gate did not pass it ({broken}), as happens when scores are tied.")
+        if made.raw.empty:
+            return replace(export, notes=tuple(notes))
         why = (
             f"The eager model {self._blind}, as an untrained one would, so only raw outputs are proven. The recipe is "
             "not: with trained weights and images of its objects, the detections are compared too."

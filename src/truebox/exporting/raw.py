@@ -32,7 +32,8 @@ Exported = Callable[[Tensors], tuple[Tensors, Sequence[Array]]]
 class Raw:
     """`fault` is None for a match. `worst` is the largest difference, as a share of the values' scale.
 
-    `sizes` has the batch size of each run, and `shapes` the shapes of its outputs.
+    `sizes` has the batch size of each run, and `shapes` the shapes of its outputs. An `empty` match is of no rows
+    with no rows, and proves nothing.
     """
 
     fault: str | None
@@ -40,6 +41,7 @@ class Raw:
     worst: float = 0.0
     notes: tuple[str, ...] = ()
     shapes: tuple[tuple[tuple[int, ...], ...], ...] = field(default=(), repr=False)
+    empty: bool = False
 
     @property
     def batches(self) -> list[int]:
@@ -96,6 +98,7 @@ def graph_runner(model: ir.Model, compile: Compile) -> Exported:
 
 def prove(child: Child, recipe: Recipe, exported: Exported, tensors: Iterator[Tensors], ranked: bool) -> Raw:
     worst, sizes, shapes, notes, firsts = 0.0, [], [], {}, []
+    has_rows = compared_before_nms = False
     for inputs in tensors:
         batch = 1 if recipe.preprocessing.layout == "chw" else len(inputs[recipe.preprocessing.tensor])
         try:
@@ -116,13 +119,21 @@ def prove(child: Child, recipe: Recipe, exported: Exported, tensors: Iterator[Te
             return Raw(f"At batch {batch}, {difference.fault}.")
         if difference.reordered:
             notes["Tied scores put rows in another order, so rows were paired as sets, and 98% had to match."] = True
-        worst = max(worst, difference.worst)
+        gaps = child.call("gaps")
+        worst = max([worst, difference.worst, *gaps])
+        has_rows |= any(array.size and array.min() != array.max() for array in wanted.values())
+        compared_before_nms |= len(gaps) > 1  # both boxes and scores
         sizes.append(batch)
         shapes.append(tuple(array.shape for array in got.values()))
         firsts.append({name: array[:1] for name, array in wanted.items() if array.ndim})
-    if len(firsts) > 1 and not compare(firsts[0], firsts[1], 1, ranked=False).fault:
+    empty = not has_rows and not compared_before_nms
+    if empty:
+        notes["The model gave no rows on these images, so the match of its raw outputs proves nothing."] = True
+    elif not has_rows:
+        notes["The model's NMS kept no rows, so only the boxes and scores before it were compared."] = True
+    elif len(firsts) > 1 and not compare(firsts[0], firsts[1], 1, ranked=False).fault:
         notes["The model's outputs hardly depend on the image, so a match says little about its early layers."] = True
-    return Raw(None, tuple(sizes), worst, tuple(notes), tuple(shapes))
+    return Raw(None, tuple(sizes), worst, tuple(notes), tuple(shapes), empty)
 
 
 def _one_by_one(child: Child, inputs: Tensors, picks: Sequence[Array], batch: int) -> Tensors:

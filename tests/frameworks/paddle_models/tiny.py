@@ -63,7 +63,7 @@ class Detector(nn.Layer):
 
     class_names = ("red", "green", "blue")
 
-    def __init__(self, steps="plain", nms=False, classes=CLASSES):
+    def __init__(self, steps="plain", nms=None, classes=CLASSES):
         super().__init__()
         self.steps, self.nms, self.classes = {"after": STEPS[steps]}, nms, classes
         self.cells = nn.Conv2D(3, 16, 8, stride=8, bias_attr=False)
@@ -87,7 +87,7 @@ class Detector(nn.Layer):
         boxes = paddle.concat([self.centres - half, self.centres + half], -1)
         if self.nms:
             boxes = boxes * SIDE / inputs["scale_factor"].flip(1).tile([1, 2]).reshape([-1, 1, 4])
-            settings = (0.2, 1000, KEPT, 0.5, True, 1.0, -1)
+            settings = (self.nms, 1000, KEPT, 0.5, True, 1.0, -1)
             rows, _, counts = paddle._C_ops.multiclass_nms3(boxes, scores.transpose([0, 2, 1]), None, *settings)
             return {"bbox": rows, "bbox_num": counts}
         boxes = boxes * (inputs["im_shape"] / inputs["scale_factor"]).flip(1).tile([1, 2]).unsqueeze(1)
@@ -109,7 +109,8 @@ contained = functools.partial(made, steps="contained")
 inline = functools.partial(made, steps="inline")
 through_numpy = functools.partial(made, steps="numpy")
 unconvertible = functools.partial(made, steps="unconvertible")
-with_nms = functools.partial(made, nms=True)
+with_nms = functools.partial(made, nms=0.2)
+with_nms_of_nothing = functools.partial(made, nms=1.0)
 
 
 def classifier():

@@ -70,6 +70,13 @@ class TracerShy(Blobs):
         return super().logits(nn.functional.interpolate(images, size=SIDE, mode="bilinear", antialias=True))
 
 
+class Choosy(Blobs):
+    def forward(self, images):
+        scores = self.logits(images)[0, :, 0].sigmoid()
+        kept = scores > 2
+        return torch.cat([self.cells[0], scores[:, None], scores[:, None] * 0], 1)[kept][None]
+
+
 def classifier():
     return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 10)), torch.zeros(1, 3, 32, 32)
 

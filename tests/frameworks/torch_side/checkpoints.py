@@ -87,6 +87,7 @@ class Marking:
 
 
 def weights(name, path):
+    sys.dont_write_bytecode = True
     from blobs import Blobs
 
     state = {f"module.{key}": value for key, value in Blobs().state_dict().items()}

@@ -105,10 +105,12 @@ class Ties:
 
     `picks` are the indices that the graph's TopK nodes gave, then the boxes and scores that each NMS was given. One is
     followed only if it is as good by the eager model's own scores, so a graph that picks wrongly is still found out.
+    `gaps` says how far each followed input of an NMS was from the eager model's own, as a share of its largest value.
     """
 
     def __init__(self, picks: Sequence[np.ndarray] = ()) -> None:
         self.picks = picks
+        self.gaps: list[float] = []
 
     def settle(self, scores: np.ndarray, indices: np.ndarray, axis: int) -> np.ndarray:
         own = np.take_along_axis(scores, indices, axis)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import threading
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from .torch_weights import require_fit, untrusted
 
 _OUTPUTS = ("logits", "pred_boxes", "pred_masks")
 _HUB_SECONDS = 30
+_WEIGHTS = ("*.safetensors", "*.bin", "*.index.json", "*.pt", "*.pth", "*.ckpt", "*.h5", "*.msgpack", "*.gguf")
+_HUB_KERNEL = re.compile(r'_implementation\w*": (?:\{[^}]*)?"([^"]+/[^"]+)"')
 
 
 class HuggingFace(TorchAdapter):
@@ -30,16 +33,16 @@ class HuggingFace(TorchAdapter):
             and not request.trust_code
         ):
             raise untrusted(path, "code of its own")
+        if not request.trust_code and (kernel := _HUB_KERNEL.search(json.dumps(stated))):
+            raise untrusted(path, f"the name of a kernel to download ({kernel[1]})")
         config = transformers.AutoConfig.from_pretrained(path, **trust)
-        model, loading = _model_class(path, config, stated).from_pretrained(
-            path, config=config, output_loading_info=True, ignore_mismatched_sizes=True, **trust
-        )
-        reshaped = [
-            key if isinstance(key, str) else f"{key[0]} is {list(key[1])} there and {list(key[2])} in the model"
-            for key in sorted(loading["mismatched_keys"])
-        ]
-        require_fit(path, sorted(loading["missing_keys"]), reshaped)
+        kind = _model_class(path, config, stated)
         self.notes: list[str] = []
+        if Path(path).is_dir() and not any(file for pattern in _WEIGHTS for file in Path(path).glob(pattern)):
+            model = _untrained(kind, config, trust)
+            self.notes.append("The model is UNTRAINED: its folder holds no weights. It will detect nothing real.")
+        else:
+            model = _trained(kind, path, config, trust)
         self.images = self._image_processor(path, config, trust)
         if request.size:
             self.images.size = type(self.images.size)(height=request.size[0], width=request.size[1])
@@ -86,6 +89,26 @@ class HuggingFace(TorchAdapter):
             f"The folder has no preprocessor_config.json, so {type(made).__name__}'s defaults are assumed."
         )
         return made
+
+
+def _trained(kind: Any, path: str, config: Any, trust: dict[str, bool]) -> torch.nn.Module:
+    model, loading = kind.from_pretrained(
+        path, config=config, output_loading_info=True, ignore_mismatched_sizes=True, **trust
+    )
+    reshaped = [
+        key if isinstance(key, str) else f"{key[0]} is {list(key[1])} there and {list(key[2])} in the model"
+        for key in sorted(loading["mismatched_keys"])
+    ]
+    require_fit(path, sorted(loading["missing_keys"]), reshaped)
+    return model
+
+
+def _untrained(kind: Any, config: Any, trust: dict[str, bool]) -> torch.nn.Module:
+    """The same in every process, and with no backbone downloaded."""
+    torch.manual_seed(0)
+    if getattr(config, "use_pretrained_backbone", False):
+        config.use_pretrained_backbone = False
+    return kind.from_config(config, **trust) if hasattr(kind, "from_config") else kind(config)
 
 
 def _detector_outputs(model: torch.nn.Module, pixel_values: torch.Tensor) -> dict[str, torch.Tensor]:

@@ -18,6 +18,7 @@ def one_at_a_time(run: Callable[[Arrays, Ties], Arrays], inputs: Arrays, ties: T
     for slot in range(len(next(iter(inputs.values())))):
         own = {name: array[slot : slot + 1] for name, array in inputs.items()}
         own_ties = Ties([pick[slot : slot + 1] for pick in ties.picks])
+        own_ties.gaps = ties.gaps
         part = run(own, own_ties)
         if unlike := [name for name in part if parts and part[name].shape[1:] != parts[0][name].shape[1:]]:
             resized = run({**own, **{name: array[:1] for name, array in inputs.items() if array.ndim == 2}}, own_ties)

@@ -138,9 +138,11 @@ class LayerAdapter(Adapter):
 def _as_the_graph_had(tensor: Any, ties: Ties) -> Any:
     """Rounding decides NMS among near ties. So where the graph's boxes or scores equal these, both use the graph's."""
     own = tensor.numpy()
+    largest = np.abs(own).max(initial=0)
     for pick in ties.picks:
         alike = pick.dtype == own.dtype and pick.shape == own.shape
-        if alike and np.allclose(pick, own, 0, _ROUNDING * np.abs(own).max(initial=0)):
+        if alike and largest and (gap := float(np.abs(pick - own).max() / largest)) <= _ROUNDING:
+            ties.gaps.append(gap)
             return paddle.to_tensor(pick)
     return tensor
 

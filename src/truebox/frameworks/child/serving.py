@@ -16,13 +16,19 @@ from .failures import described
 
 class Calls:
     adapter: Adapter
+    ties: Ties
 
     def load(self, adapter: str, **request: Any) -> dict[str, Any]:
         self.adapter = named(adapter)(Request(**request))
         return {name: getattr(self.adapter, name) for name in FACTS}
 
     def run(self, inputs: dict[str, Any], picks: list[Any]) -> dict[str, Any]:
-        return self.adapter.run(inputs, Ties(picks))
+        self.ties = Ties(picks)
+        return self.adapter.run(inputs, self.ties)
+
+    def gaps(self) -> list[float]:
+        """Those of the last run."""
+        return self.ties.gaps
 
     def detect(self, pixels: Any, conf: float, iou: float | None) -> dict[str, Any]:
         return self.adapter.detect(pixels, conf, iou)

@@ -1,6 +1,7 @@
 """The script that the user's interpreter is given. Its folder becomes a package, so that it shadows no module."""
 
 import importlib
+import importlib.machinery
 import importlib.util
 import os
 import sys
@@ -17,10 +18,23 @@ def main() -> None:
     if sys.version_info[:2] < (3, 8) or importlib.util.find_spec("numpy") is None:
         print("It needs Python 3.8 or later, with NumPy and the model's framework.", file=sys.stderr)
         sys.exit(4)
+    _cache_only_installed_code()
     spec = importlib.util.spec_from_file_location("truebox_child", str(here / "__init__.py"))
     assert spec is not None
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     importlib.import_module("truebox_child.serving").serve(incoming, outgoing)
+
+
+def _cache_only_installed_code() -> None:
+    """No `__pycache__` appears among the user's files. A framework keeps its own: compiling it takes many seconds."""
+    loader = importlib.machinery.SourceFileLoader
+    write = loader.set_data
+
+    def set_data(self, path, data, **options):  # type: ignore[no-untyped-def]
+        if {"site-packages", "dist-packages"} & set(Path(path).parts):
+            write(self, path, data, **options)
+
+    loader.set_data = set_data  # type: ignore[method-assign]
 
 
 if __name__ == "__main__":

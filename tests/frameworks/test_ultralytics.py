@@ -1,0 +1,23 @@
+import pytest
+
+from tests.frameworks.helpers import travels_well
+
+
+@pytest.fixture(scope="module")
+def saved(save):
+    return save("yolo11n-seg.pt", "yolov8n-pose.pt")
+
+
+def test_an_ultralytics_segmenter_loads_without_trust_and_is_a_subject(export, cli, torch_python, saved, few, output):
+    before = set(saved.iterdir())
+    assert export(saved / "yolo11n-seg.pt", images=few).status == 0
+    _, recipe = travels_well(output, (128, 128))
+    assert recipe.masks and recipe.nms.iou == 0.7 and recipe.class_names[1] == "thing 1"
+    done = cli("run", saved / "yolo11n-seg.pt", min(few.iterdir()), "--python", torch_python, "--conf", "0.01")
+    assert done.status == 0 and "mask" in done.json["detections"][0]
+    assert set(saved.iterdir()) == before
+
+
+def test_a_pose_model_is_refused(export, saved):
+    done = export(saved / "yolov8n-pose.pt")
+    assert done.status == 2 and "a pose model" in done.err
