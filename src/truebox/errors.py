@@ -16,6 +16,11 @@ class Status(IntEnum):
     INCONCLUSIVE = 5
 
 
+def installing(extra: str) -> str:
+    """The hint for a missing extra. By its name, pip would look for truebox on an index, where it is not ours."""
+    return f'Install truebox again with the extra `{extra}`: in its source folder, run `pip install ".[{extra}]"`.'
+
+
 class TrueboxError(Exception):
     """`message` says what went wrong, and `hint` what to do about it."""
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from truebox.errors import BadInput, Unavailable
+from truebox.errors import BadInput, Unavailable, installing
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+._-]+)://")
 _ARROW_SCHEMES = ("s3", "gs", "gcs", "abfs", "abfss", "hdfs", "viewfs")
@@ -20,7 +20,7 @@ def require_extra(purpose: str, *packages: str) -> None:
     if missing := [name for name in packages if importlib.util.find_spec(name) is None]:
         raise Unavailable(
             f"{purpose} needs {' and '.join(missing)}, which {'is' if len(missing) == 1 else 'are'} not installed.",
-            "Run `pip install 'truebox[ray]'`.",
+            installing("ray"),
         )
 
 
