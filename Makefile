@@ -17,7 +17,7 @@ test-frameworks: $(VENV)/installed $(VENV)/framework-torch/installed $(VENV)/fra
 
 $(VENV)/framework-%/installed: tests/frameworks/requirements-%.txt | $(VENV)/installed
 	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/pip install --quiet --requirement $<
+	$(@D)/bin/pip install --quiet --no-compile --requirement $<
 	touch $@
 
 # NVIDIA's real packages, with no GPU. Linux x86-64, and gcc.
