@@ -19,6 +19,7 @@ from truebox.cli import (
     doctor,
     evaluate,
     export,
+    helping,
     inspect,
     kit,
     run,
@@ -30,25 +31,33 @@ from truebox.cli import (
 from truebox.errors import BadInput, Status, TrueboxError
 
 COMMANDS: dict[str, Callable[..., object]] = {
-    "export": export.command,
+    "demo": demo.command,
     "build": build.command,
     "run": run.command,
     "verify": verify.command,
-    "kit": kit.command,
     "diagnose": diagnose.command,
+    "export": export.command,
     "eval": evaluate.command,
     "bench": bench.command,
     "inspect": inspect.command,
     "serve": serve.command,
     "triton": triton.command,
+    "kit": kit.command,
     "doctor": doctor.command,
-    "demo": demo.command,
 }
 _INTERRUPTED, _PIPE_CLOSED, _BUG = 130, 141, 70
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    cls=helping.Group,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Exit status: 0 done or passed; 1 failed; 2 bad input; 3 some sources failed; 4 this machine lacks what was "
+    "asked for; 5 inconclusive.",
+)
 for _name, _command in COMMANDS.items():
-    app.command(_name)(_command)
+    app.command(_name, cls=helping.Command)(_command)
 app.add_typer(aipp.app, name="aipp")
 
 
@@ -57,11 +66,7 @@ def _options(
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
     debug: Annotated[bool, typer.Option("--debug", help="Show tracebacks. Goes before or after a command.")] = False,
 ) -> None:
-    """Ship an object detector as fast as it will go, with proof that it still sees the same things.
-
-    Exit status: 0 done or passed; 1 failed; 2 bad input; 3 some sources failed; 4 this machine lacks what was asked
-    for; 5 inconclusive.
-    """
+    """Ship an object detector as fast as it will go, with proof that it still sees the same things."""
     if version:
         print(f"truebox {__version__}")
         raise typer.Exit
@@ -74,7 +79,9 @@ def main() -> None:
 def invoke(arguments: list[str]) -> int:
     """Runs a command line and returns its exit status."""
     debug, as_json = "--debug" in arguments, "--json" in arguments
-    arguments = [argument for argument in arguments if argument != "--debug"] or ["--help"]
+    arguments = [argument for argument in arguments if argument != "--debug"]
+    if arguments in ([], ["aipp"]):
+        arguments.append("--help")
     try:
         with terminal.attached():
             return int(app(arguments, prog_name="truebox", standalone_mode=False) or Status.OK)
@@ -99,8 +106,10 @@ def _explained(error: Exception, arguments: list[str]) -> tuple[TrueboxError, in
     if isinstance(error, TrueboxError):
         return error, error.status
     if hasattr(error, "format_message"):  # a usage error, whose class typer does not export
-        command = f" {arguments[0]}" if arguments[0] in (*COMMANDS, "aipp") else ""
-        return BadInput(error.format_message(), f"See `truebox{command} --help`."), Status.BAD_INPUT
+        command = getattr(getattr(error, "ctx", None), "command_path", None)
+        command = command or (f"truebox {arguments[0]}" if arguments[0] in (*COMMANDS, "aipp") else "truebox")
+        said = error.format_message().replace("Value error, ", "").replace(": Input should", ": it should")
+        return BadInput(said if said.endswith((".", "?")) else f"{said}.", f"See `{command} --help`."), Status.BAD_INPUT
     if isinstance(error, OSError) and error.strerror:
         where = f": {error.filename}" if error.filename else ""
         return BadInput(f"{error.strerror}{where}.", "Check the path, its permissions and the disk."), Status.BAD_INPUT

@@ -6,26 +6,22 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from truebox.cli import diagnose, options, terminal
+from truebox.cli import diagnose, helping, options, terminal
 from truebox.errors import BadInput
 
 if TYPE_CHECKING:
     from truebox.diagnosis.aipp.alone import Linted
 
-app = typer.Typer(help="Write and check Ascend's AIPP files, with no NPU.", rich_markup_mode=None)
+app = typer.Typer(cls=helping.Group, help="Write and check Ascend's AIPP files, with no NPU.", rich_markup_mode=None)
 
-_INPUT = (
-    "What AIPP is sent: nv12, nv21, rgb, bgr, xrgb, xbgr, rgbx or bgrx. YUV is BT.601, narrow range, unless you add "
-    ":bt709 or :full."
-)
 Size = Annotated[str | None, typer.Option("--size", metavar="HxW", help="The model's input size, if not its own.")]
 
 
-@app.command("make")
+@app.command("make", cls=helping.Command)
 @options.with_overrides(*options.RECIPE)
 def make(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="The ONNX file that ATC converts.")],
-    frames: Annotated[str, typer.Option("--input", metavar="FORMAT", help=_INPUT)],
+    frames: Annotated[str, typer.Option("--input", metavar="FORMAT", help=options.FRAMES)],
     output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="Where the AIPP file goes.")],
     size: Size = None,
     images: Annotated[
@@ -48,17 +44,17 @@ def make(
     terminal.say(f"Recipe: {made.recipe}")
     terminal.show_notes(made.notes)
     again = f"--input {frames}" + (f" --size {size}" if size else "")
-    terminal.say(f"It is not proven yet: truebox aipp check {output} --model {model} --images DIR {again}")
+    terminal.say(f"It is not proven yet: truebox aipp check {output} --model {model} --images DIR {again}", whole=True)
 
 
-@app.command("check")
+@app.command("check", cls=helping.Command)
 @options.with_overrides(*options.RECIPE)
 def check(
     path: Annotated[Path, typer.Argument(metavar="FILE", help="The AIPP file.")],
     model: Annotated[str | None, typer.Option("--model", metavar="MODEL", help="The ONNX file behind it.")] = None,
     images: Annotated[str | None, typer.Option("--images", metavar="DIR", help="Images to send through both.")] = None,
     frames: Annotated[
-        str | None, typer.Option("--input", metavar="FORMAT", help=f"{_INPUT} Say float32 if you send floats.")
+        str | None, typer.Option("--input", metavar="FORMAT", help=f"{options.FRAMES} Say float32 if you send floats.")
     ] = None,
     sent: Annotated[
         Path | None, typer.Option("--sent", metavar="FILE", help="A buffer that your code gives the .om: raw, or .npy.")

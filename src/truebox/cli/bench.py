@@ -11,9 +11,9 @@ from truebox.cli import options, terminal
 def command(
     subjects: Annotated[list[str], typer.Argument(metavar="SUBJECT...", help="Bundles and models to compare.")],
     images: options.Images,
-    conf: Annotated[float, typer.Option(metavar="X", help="The lowest score kept.")] = 0.25,
-    batch: Annotated[int | None, typer.Option(metavar="N", help="Images in a batch, if not the plan's.")] = None,
-    seconds: Annotated[float, typer.Option(metavar="S", min=0, help="How long to time each subject.")] = 6,
+    conf: options.Conf = 0.25,
+    batch: options.Batch = None,
+    seconds: Annotated[float, typer.Option(metavar="SECONDS", min=0, help="How long to time each subject.")] = 6,
     overrides: options.Overrides = options.NONE,
     as_json: options.Json = False,
 ) -> None:
@@ -26,8 +26,8 @@ def command(
         terminal.show_json({"subjects": [timing.to_json() for timing in timings]})
         return
     terminal.show_table(
-        ("subject", ">images/s", ">ms: median", ">90%", ">99%"),
-        ((t.subject, f"{t.images_per_second:.1f}", *(f"{ms:.1f}" for ms in t.latency_ms.values())) for t in timings),
+        (">images/s", ">ms: median", ">90%", ">99%", "subject"),
+        ((f"{t.images_per_second:.1f}", *(f"{ms:.1f}" for ms in t.latency_ms.values()), t.subject) for t in timings),
     )
     for timing in timings:
         terminal.say()
@@ -36,6 +36,6 @@ def command(
         terminal.say(f"  Recipe: {timing.recipe}")
         for stage, ms in timing.stages_ms.items():
             share = ms / sum(timing.stages_ms.values())
-            terminal.say(f"  {stage:<16}{ms:8.2f} ms {share:4.0%} {'#' * round(share * 40)}")
+            terminal.say(f"  {stage:<16}{ms:8.2f} ms {share:4.0%} {'#' * round(share * 40)}".rstrip())
         terminal.say(f"  The bottleneck is {timing.bottleneck}. {timing.remedy}")
         terminal.show_notes(timing.notes)

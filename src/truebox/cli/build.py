@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from truebox.cli import options, terminal
+from truebox.cli import helping, options, terminal
 
 if TYPE_CHECKING:
     from truebox.builder.outcome import Build
@@ -16,21 +16,36 @@ def command(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="An ONNX file, or anything that `export` reads.")],
     images: options.Images,
     output: Annotated[Path, typer.Option("-o", "--output", metavar="BUNDLE", help="The folder to write.")],
-    runtime: Annotated[str | None, typer.Option(metavar="R", help="Try only this runtime.")] = None,
-    precision: Annotated[str | None, typer.Option(metavar="P", help="Try only fp32, fp16, bf16 or int8.")] = None,
+    runtime: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Try only this runtime. `truebox doctor` lists them.")
+    ] = None,
+    precision: Annotated[str | None, typer.Option(metavar="NAME", help="Try only fp32, fp16, bf16 or int8.")] = None,
     device: Annotated[int, typer.Option(metavar="N", min=0, help="Which of the runtime's devices.")] = 0,
-    goal: Annotated[Literal["throughput", "latency"], typer.Option(help="What fastest means.")] = "throughput",
+    goal: Annotated[
+        Literal["throughput", "latency"],
+        typer.Option(metavar="GOAL", help="What fastest means: throughput or latency."),
+    ] = "throughput",
     size: Annotated[str | None, typer.Option(metavar="HxW", help="Another input size, and so another model.")] = None,
     batch: options.Batches = None,
     keep_io: Annotated[bool, typer.Option("--keep-io", help="Leave the graph's inputs and outputs alone.")] = False,
     plan: Annotated[Path | None, typer.Option(metavar="FILE", help="Rebuild this plan.json, with no search.")] = None,
     budget: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="End by then. By default, 170 to 280; for Ascend, 1800.")
+        float | None,
+        typer.Option(
+            metavar="SECONDS", help="End by then. Default: 170 to 280, by the number of images; for Ascend, 1800."
+        ),
     ] = None,
-    canaries: Annotated[bool, typer.Option(help="Keep a few of the images, to check other machines by.")] = True,
-    soc: Annotated[str | None, typer.Option(metavar="NAME", help="The Ascend chip, such as Ascend310P3.")] = None,
+    canaries: Annotated[
+        bool, typer.Option(help="By default the bundle keeps a few of your images, to check other machines by.")
+    ] = True,
+    soc: options.Soc = None,
     prepare_only: Annotated[
-        bool, typer.Option("--prepare-only", help="Without CANN: write a folder to compile and check on the chip.")
+        bool,
+        typer.Option(
+            "--prepare-only",
+            help="Without CANN: write a folder to compile and check on the chip.",
+            rich_help_panel=helping.ASCEND,
+        ),
     ] = False,
     conf: options.GateConf = 0.3,
     min_agreement: options.MinAgreement = 0.95,
@@ -66,16 +81,15 @@ def command(
 
 def show(built: Build) -> None:
     terminal.show_table(
-        ("", "candidate", "verdict", ">agreement", ">images/s", ">ms", "why not"),
+        ("", "verdict", ">agreement", ">images/s", ">ms", "candidate (why not)"),
         (
             (
                 "*" if candidate is built.chosen else "",
-                candidate.name,
                 candidate.verdict,
                 terminal.number(candidate.agreement),
                 terminal.number(candidate.images_per_second, ".1f"),
                 terminal.number(candidate.latency_ms, ".1f"),
-                candidate.brief,
+                candidate.name + (f" ({candidate.brief})" if candidate.brief else ""),
             )
             for candidate in built.candidates
         ),
@@ -93,7 +107,7 @@ def show(built: Build) -> None:
     if built.prepared:
         terminal.say(f"UNVERIFIED: wrote {built.prepared}, which is not a bundle.", terminal.STYLES["inconclusive"])
         terminal.say("Its README.md says how to compile it and check it on the device. The command there is:")
-        terminal.say(f"  {built.command}")
+        terminal.say(f"  {built.command}", whole=True)
     elif built.chosen:
         terminal.say(f"Wrote {built.bundle}: {built.chosen.name}.", terminal.STYLES["pass"])
     else:

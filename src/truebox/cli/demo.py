@@ -46,7 +46,7 @@ def command(
         write_scenes(Path("photos"), 60)
         write_scenes(Path("more-photos"), 40, first_seed=1000)
         for title, line, expected in _STEPS:
-            terminal.say(f"\n{title}:\n$ truebox {line}", "bold cyan")
+            terminal.say(f"\n{title}:\n$ truebox {line}", "bold cyan", whole=True)
             status = int(app(shlex.split(line), standalone_mode=False) or 0)
             steps.append({"command": f"truebox {line}", "status": status, "expected": expected})
             if status != expected:

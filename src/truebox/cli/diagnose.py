@@ -44,7 +44,7 @@ def command(
     batches = options.batches(batch)
     check_output(fix, output, reference, candidate)
     if report:
-        require_writable(report)
+        require_writable(report, file=True)
     with Lab(images, Rules(conf, min_agreement)) as lab:
         diagnosis = diagnose_pair(lab, *resolve_pair(lab, reference, candidate, overrides), batches, output, trtexec)
         if report:
@@ -86,19 +86,19 @@ def show(diagnosis: Diagnosis) -> None:
 def _show_ladder(ladder: Ladder) -> None:
     terminal.say()
     terminal.show_table(
-        ("engine", "verdict", "agreement", "ms an image"),
+        ("verdict", ">agreement", ">ms an image", "engine"),
         (
             (
-                r.repair + " (chosen)" * r.chosen,
                 r.verdict,
                 terminal.number(r.agreement),
                 terminal.number(r.milliseconds),
+                r.repair + " (chosen)" * r.chosen,
             )
             for r in ladder.rungs
         ),
     )
     if ladder.trtexec:
-        terminal.say(f"To build it yourself: {ladder.trtexec}")
+        terminal.say(f"To build it yourself: {ladder.trtexec}", whole=True)
     if ladder.subgraph:
         terminal.say(f"A subgraph of {len(ladder.subgraph)} node(s), from {ladder.subgraph[0]}, shows the fault.")
     if ladder.folder:

@@ -20,11 +20,11 @@ def command(as_json: options.Json = False) -> None:
         terminal.say(f"GPU: {', '.join(nvidia['cards'])}; {driver}")
     terminal.say()
     terminal.show_table(
-        ("runtime", "version", "device", "precisions"),
+        ("runtime", "version", "precisions", "device"),
         (
-            (r["runtime"], r["version"], r["device"], " ".join(r["precisions"]))
+            (r["runtime"], r["version"], " ".join(r["precisions"]), r["device"])
             if r["available"]
-            else (r["runtime"], "-", "-", "unavailable")
+            else (r["runtime"], "-", "unavailable", "-")
             for r in found["runtimes"]
         ),
     )

@@ -16,7 +16,7 @@ def command(
     annotations: Annotated[Path, typer.Option(metavar="FILE", help="COCO JSON, data.yaml, or a YOLO labels folder.")],
     baseline: Annotated[str | None, typer.Option(metavar="SUBJECT", help="Fail if worse than this.")] = None,
     max_drop: Annotated[
-        float | None, typer.Option(metavar="X", help="The mAP points that may be lost against it.  [default: 0.5]")
+        float | None, typer.Option(metavar="X", help="The mAP points that may be lost against it. Default: 0.5.")
     ] = None,
     overrides: options.Overrides = options.NONE,
     as_json: options.Json = False,
@@ -34,9 +34,9 @@ def command(
         return found.status
     sides = [scores for scores in (found.scores, found.baseline) if scores]
     terminal.show_table(
-        ("subject", "", ">mAP", ">mAP50", ">images"),
+        ("", ">mAP", ">mAP50", ">images", "subject"),
         (
-            (side.subject, kind, f"{whole:.2f}", f"{half:.2f}", str(side.images))
+            (kind, f"{whole:.2f}", f"{half:.2f}", str(side.images), side.subject)
             for side in sides
             for kind, (whole, half) in side.metrics.items()
         ),

@@ -24,7 +24,7 @@ def command(
     to: Annotated[str, typer.Option(metavar="onnx|paddle", help="ONNX, or a Paddle inference folder.")] = "onnx",
     size: Annotated[str | None, typer.Option(metavar="HxW", help="The input size, if not the model's own.")] = None,
     batch: Annotated[
-        str | None, typer.Option(metavar="1,2,3", help="Batch sizes to prove. 1 alone fixes the file's batch.")
+        str | None, typer.Option(metavar="1,2,4", help="Batch sizes to prove. 1 alone fixes the file's batch.")
     ] = None,
     overrides: options.Overrides = options.NONE,
     conf: options.GateConf = 0.3,

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from truebox.cli import options, terminal
+from truebox.cli import helping, options, terminal
 from truebox.errors import Status
 
 _STYLES = {"error": "red", "warning": "yellow", "note": None}
@@ -18,11 +18,13 @@ def command(
     ] = None,
     atc: Annotated[
         str | None,
-        typer.Option(metavar="COMMAND", help="Review this ATC command against the model, without running it."),
+        typer.Option(
+            metavar="COMMAND",
+            help="Review this ATC command against the model, without running it.",
+            rich_help_panel=helping.ASCEND,
+        ),
     ] = None,
-    soc: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Your Ascend chip, if it is not in this machine.")
-    ] = None,
+    soc: options.Soc = None,
     overrides: options.Overrides = options.NONE,
     as_json: options.Json = False,
 ) -> int:
@@ -60,7 +62,7 @@ def _show(found: dict[str, Any]) -> None:
     terminal.say(f"Family:  {found['family']}", "bold")
     terminal.say(f"Recipe:  from {found['origin']}")
     some = f" ({', '.join(names[:5])}{', ...' if len(names) > 5 else ''})" if names else ""
-    terminal.say(f"Classes: {found['classes'] or 'not shown by the graph'}{some}")
+    terminal.say(f"Classes: {found['classes'] or (f'{len(names)} named' if names else 'not shown by the graph')}{some}")
     for side, heading in (("inputs", "Input: "), ("outputs", "Output:")):
         for spec in found[side]:
             terminal.say(f"{heading}  {TensorSpec(**spec)}")

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
+from truebox.cli import helping
 from truebox.errors import BadInput
 from truebox.overrides import Overrides
 
@@ -24,27 +25,56 @@ Candidate = Annotated[str, typer.Argument(metavar="CANDIDATE", help="What is on 
 Images = Annotated[str, typer.Option("--images", metavar="DIR", help="A folder of images, a glob or a video.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
-GateConf = Annotated[float, typer.Option("--conf", metavar="X", help="The score from which a detection is confident.")]
-MinAgreement = Annotated[float, typer.Option("--min-agreement", metavar="X", help="The least agreement that passes.")]
+GateConf = Annotated[
+    float,
+    typer.Option(
+        "--conf", metavar="X", help="The score from which a detection is confident.", rich_help_panel=helping.GATE
+    ),
+]
+MinAgreement = Annotated[
+    float,
+    typer.Option("--min-agreement", metavar="X", help="The least agreement that passes.", rich_help_panel=helping.GATE),
+]
 Report = Annotated[Path | None, typer.Option("--report", metavar="FILE.html", help="Also write a page to look at.")]
 Batches = Annotated[str | None, typer.Option("--batch", metavar="1,2,4", help="Batch sizes to prove.")]
 
+Conf = Annotated[float, typer.Option("--conf", metavar="X", help="The lowest score kept.")]
+Iou = Annotated[float | None, typer.Option("--iou", metavar="X", help="The NMS threshold, if not the recipe's.")]
+Batch = Annotated[int | None, typer.Option("--batch", metavar="N", help="Images in a batch, if not the plan's.")]
+Soc = Annotated[
+    str | None,
+    typer.Option(
+        "--soc",
+        metavar="NAME",
+        help="The chip, such as Ascend310P3, if it is not in this machine.",
+        rich_help_panel=helping.ASCEND,
+    ),
+]
+FRAMES = (
+    "What AIPP is sent: nv12, nv21, rgb, bgr, xrgb, xbgr, rgbx or bgrx. YUV is BT.601, narrow range, unless you add "
+    ":bt709 or :full."
+)
 
-def _flag(kind: Any, *arguments: Any, **settings: Any) -> Any:
-    return Annotated[kind | None, typer.Option(*arguments, **settings)]
+
+def _flag(heading: str, kind: Any, *arguments: Any, **settings: Any) -> Any:
+    return Annotated[kind | None, typer.Option(*arguments, rich_help_panel=heading, **settings)]
 
 
 _FLAGS = {
-    "family": _flag(str, metavar="NAME", help="Read the model as this family."),
-    "recipe": _flag(Path, metavar="FILE", help="Feed and read it as this says."),
-    "labels": _flag(Path, metavar="FILE", help="Class names, in the model's order."),
-    "weights": _flag(Path, metavar="FILE", help="The checkpoint, for a model in a framework."),
-    "python": _flag(str, metavar="INTERPRETER", help="The Python in which the framework is installed."),
-    "trust_code": _flag(bool, "--trust-code", help="Let a model's pickled or remote code run."),
-    "aipp": _flag(Path, metavar="FILE", help="The AIPP file in front of the model."),
-    "input": _flag(str, metavar="FORMAT", help="What AIPP is sent: nv12, nv21, rgb or bgr."),
-    "results_size": _flag(str, metavar="HxW", help="The frame that saved results' boxes are in."),
-    "results_conf": _flag(float, metavar="X", min=0, max=1, help="The score at which saved results were cut."),
+    "family": _flag(helping.MODEL, str, metavar="NAME", help="Read the model as this family."),
+    "recipe": _flag(helping.MODEL, Path, metavar="FILE", help="Feed and read it as this recipe says."),
+    "labels": _flag(helping.MODEL, Path, metavar="FILE", help="Class names, in the model's order."),
+    "weights": _flag(helping.FRAMEWORK, Path, metavar="FILE", help="The checkpoint, for a model in a framework."),
+    "python": _flag(
+        helping.FRAMEWORK, str, metavar="INTERPRETER", help="The Python in which the framework is installed."
+    ),
+    "trust_code": _flag(helping.FRAMEWORK, bool, "--trust-code", help="Let a model's pickled or remote code run."),
+    "aipp": _flag(helping.ASCEND, Path, metavar="FILE", help="The AIPP file in front of the model."),
+    "input": _flag(helping.ASCEND, str, metavar="FORMAT", help=FRAMES),
+    "results_size": _flag(helping.RESULTS, str, metavar="HxW", help="The frame that saved results' boxes are in."),
+    "results_conf": _flag(
+        helping.RESULTS, float, metavar="X", min=0, max=1, help="The score at which saved results were cut."
+    ),
 }
 RECIPE = ("family", "recipe", "labels")
 FRAMEWORK = ("weights", "python", "trust_code")

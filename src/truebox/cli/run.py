@@ -1,10 +1,12 @@
 from __future__ import annotations
 
+import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
+from truebox import progress
 from truebox.cli import options, terminal
 from truebox.errors import BadInput, Status
 
@@ -15,15 +17,20 @@ def command(
     sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Images, folders, globs and videos.")],
     out: Annotated[
         str | None,
-        typer.Option("-o", "--output", metavar="OUT", help="A file or its address; a folder for yolo, or for parts."),
+        typer.Option(
+            "-o",
+            "--output",
+            metavar="OUT",
+            help="A file or its address, if not standard output. A folder for yolo, or for parts.",
+        ),
     ] = None,
     format: Annotated[
         Literal["jsonl", "coco", "yolo", "parquet"] | None,
-        typer.Option(help="How results are written: jsonl, unless OUT ends in .parquet."),
+        typer.Option(metavar="NAME", help="jsonl, coco, yolo or parquet. Default: jsonl, unless OUT ends in .parquet."),
     ] = None,
-    conf: Annotated[float, typer.Option(metavar="X", help="The lowest score kept.")] = 0.25,
-    iou: Annotated[float | None, typer.Option(metavar="X", help="The NMS threshold, if not the recipe's.")] = None,
-    batch: Annotated[int | None, typer.Option(metavar="N", help="Images in a batch, if not the plan's.")] = None,
+    conf: options.Conf = 0.25,
+    iou: options.Iou = None,
+    batch: options.Batch = None,
     draw: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Also draw the detections, into this folder.")
     ] = None,
@@ -39,6 +46,8 @@ def command(
     """Find the objects in images and videos."""
     from truebox.pipeline.worker import Worker
 
+    if out is None and sys.stdout.isatty():
+        progress.show_with(None)  # a bar would be drawn through the results
     elsewhere = None
     if ray is not None:
         from truebox.cluster.session import Cluster

@@ -5,34 +5,40 @@ from typing import Annotated
 
 import typer
 
-from truebox.cli import options
+from truebox.cli import helping, options
 from truebox.errors import Status
 from truebox.media.limits import MAX_PIXELS
 from truebox.serve.limits import MEBIBYTE, Limits
 
 Bundle = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A folder that `truebox build` wrote.")]
 Name = Annotated[str | None, typer.Option("--name", metavar="NAME", help="The model's name, if not the bundle's.")]
-Conf = Annotated[float, typer.Option(metavar="X", help="The lowest score kept.")]
-Iou = Annotated[float | None, typer.Option(metavar="X", help="The NMS threshold, if not the recipe's.")]
 
 
 @options.with_overrides("labels")
 def command(
     bundle: Bundle,
     host: Annotated[str, typer.Option(metavar="H", help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any free port.")] = 8000,
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="The port. 0 takes any free one.")] = 8000,
     name: Name = None,
-    conf: Conf = 0.25,
-    iou: Iou = None,
+    conf: options.Conf = 0.25,
+    iou: options.Iou = None,
     token_file: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Need this bearer token. TRUEBOX_TOKEN does the same.")
     ] = None,
-    queue: Annotated[int, typer.Option(metavar="N", min=1, help="Images that may wait.")] = Limits.queue,
+    queue: Annotated[
+        int, typer.Option(metavar="N", min=1, help="Images that may wait.", rich_help_panel=helping.LIMITS)
+    ] = Limits.queue,
     max_body: Annotated[
-        int, typer.Option(metavar="MIB", min=1, help="The largest body, as sent or decompressed.")
+        int,
+        typer.Option(
+            metavar="MIB", min=1, help="The largest body, as sent or decompressed.", rich_help_panel=helping.LIMITS
+        ),
     ] = Limits.body // MEBIBYTE,
     max_pixels: Annotated[
-        int, typer.Option(metavar="N", min=1, max=MAX_PIXELS, help="The largest image.")
+        int,
+        typer.Option(
+            metavar="N", min=1, max=MAX_PIXELS, help="The largest image, in pixels.", rich_help_panel=helping.LIMITS
+        ),
     ] = Limits.pixels,
     overrides: options.Overrides = options.NONE,
 ) -> int:

@@ -6,12 +6,13 @@ import json
 import logging
 import re
 import sys
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from truebox import progress
+from truebox.cli import waiting
 from truebox.errors import TrueboxError
 
 if TYPE_CHECKING:
@@ -21,7 +22,9 @@ if TYPE_CHECKING:
 
 STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-_QUIET_SECONDS = 10
+_LEAD = re.compile(r" *(- |\d+\. |[A-Z][a-z]+: +)?")
+_NARROWEST = 20
+_QUOTED = re.compile(r"`[^`]*`")
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -36,8 +39,21 @@ def plain(text: str) -> str:
     return _CONTROL.sub("?", text)
 
 
-def say(text: str = "", style: str | None = None, *, stderr: bool = False) -> None:
-    console(stderr=stderr).print(plain(text), style=style, soft_wrap=True)
+def say(text: str = "", style: str | None = None, *, stderr: bool = False, whole: bool = False) -> None:
+    """A terminal gets it wrapped between words, unless it must stay `whole` to be copied. A pipe gets whole lines."""
+    out, text = console(stderr=stderr), plain(text)
+    if not whole and out.file.isatty():
+        text = "\n".join(wrapped(line, out.width) for line in text.split("\n"))
+    out.print(text, style=style, soft_wrap=True)
+
+
+def wrapped(line: str, width: int, indent: int | None = None) -> str:
+    """Later lines hang at `indent`, or else after the first one's label. Paths and `commands` are never broken."""
+    if indent is None:
+        indent = lead.end() if (lead := _LEAD.match(line)) else 0
+    glued = _QUOTED.sub(lambda quoted: quoted[0].replace(" ", "\0"), line)
+    filled = textwrap.fill(glued, width, subsequent_indent=" " * indent, break_long_words=False, break_on_hyphens=False)
+    return filled.replace("\0", " ")
 
 
 def show_json(value: Any) -> None:
@@ -53,16 +69,23 @@ def show_error(error: TrueboxError, as_json: bool) -> None:
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """A column whose heading starts with ">" is aligned to the right."""
-    from rich.box import SIMPLE_HEAD
-    from rich.table import Table
+    """A column whose heading starts with ">" is aligned to the right. A pipe gets one line for each row.
 
-    table = Table(box=SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for heading in header:
-        table.add_column(heading.lstrip(">"), justify="right" if heading.startswith(">") else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*map(plain, row))
-    console().print(table)
+    Put long text last: on a narrow terminal, that column wraps.
+    """
+    from rich.cells import cell_len
+
+    table = [[heading.lstrip(">") for heading in header], *([plain(cell) for cell in row] for row in rows)]
+    widths = [max(cell_len(row[column]) for row in table) for column in range(len(header))]
+    for row in table:
+        cells = []
+        for heading, width, cell in zip(header, widths, row, strict=True):
+            padding = " " * (width - cell_len(cell))
+            cells.append(padding + cell if heading.startswith(">") else cell + padding)
+        line = "  ".join(cells).rstrip()
+        if sys.stdout.isatty() and (start := sum(widths[:-1]) + 2 * len(widths)) + _NARROWEST <= console().width:
+            line = wrapped(line, console().width, start)
+        say(line, "bold" if row is table[0] else None, whole=True)
 
 
 def number(value: float | None, spec: str = ".3f") -> str:
@@ -102,36 +125,15 @@ def attached() -> Iterator[None]:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
-    progress.show_with(_bar if sys.stderr.isatty() else _lines)
+    display: waiting.Bars | waiting.Lines
+    if sys.stderr.isatty() and not console(stderr=True).is_dumb_terminal:
+        display = waiting.Bars(lambda: console(stderr=True))
+    else:
+        display = waiting.Lines(lambda line: say(line, stderr=True))
+    progress.show_with(lambda description, total: display.task(plain(description), total))
     try:
         yield
     finally:
         progress.show_with(None)
+        display.close()
         log.removeHandler(handler)
-
-
-@contextmanager
-def _bar(description: str, total: int | None) -> Iterator[Callable[[], None]]:
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
-
-    columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-    with Progress(
-        *columns, console=console(stderr=True), transient=True, refresh_per_second=4, redirect_stdout=False
-    ) as bar:
-        task = bar.add_task(plain(description), total=total)
-        yield lambda: bar.advance(task)
-
-
-@contextmanager
-def _lines(description: str, total: int | None) -> Iterator[Callable[[], None]]:
-    """For a log file: a line now and then, and only for work that takes a while."""
-    done, last = 0, time.monotonic()
-
-    def advance() -> None:
-        nonlocal done, last
-        done += 1
-        if time.monotonic() - last > _QUIET_SECONDS:
-            last = time.monotonic()
-            say(f"{description}: {done}" + (f" of {total}" if total else ""), stderr=True)
-
-    yield advance

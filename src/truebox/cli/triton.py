@@ -14,8 +14,8 @@ def command(
     bundle: serve.Bundle,
     output: Annotated[Path, typer.Option("-o", "--output", metavar="REPOSITORY", help="A folder, new or in use.")],
     name: serve.Name = None,
-    conf: serve.Conf = 0.25,
-    iou: serve.Iou = None,
+    conf: options.Conf = 0.25,
+    iou: options.Iou = None,
     instances: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Requests that run at once, if not the plan's streams.")
     ] = None,
@@ -33,7 +33,9 @@ def command(
         written = {"repository": str(output), "name": model.name, "instances": instances}
         terminal.show_json({**written, "runtime": plan.runtime, "precision": plan.precision})
     else:
-        terminal.say(f"Wrote {folder}: {plan.runtime} {plan.precision}, instances: {instances}.", "bold green")
+        terminal.say(
+            f"Wrote {folder}: {plan.runtime} {plan.precision}, instances: {instances}.", terminal.STYLES["pass"]
+        )
         terminal.say("Install truebox in the Python that Triton uses. Then:")
-        terminal.say(f"  tritonserver --model-repository {shlex.quote(str(output.absolute()))}")
+        terminal.say(f"  tritonserver --model-repository {shlex.quote(str(output.absolute()))}", whole=True)
     return Status.OK

@@ -119,9 +119,9 @@ def resolve_alone(
 ) -> Resolved:
     """Resolves a subject that is to run with no gate, and logs its recipe."""
     resolved = resolve(written, overrides, items, worker)
-    warn_of_unused(overrides, [written])
     if resolved.signature is None and (overrides.family or overrides.recipe):
         raise BadInput(f"{resolved.label} has no recipe to replace.", "--family and --recipe are for a bare model.")
+    warn_of_unused(overrides, [resolved])
     if isinstance(resolved.subject, Planned) and resolved.precision == "int8" and not resolved.is_quantised:
         raise BadInput(
             f"{resolved.subject.path} is a float model, and int8 needs calibrating and checking.",

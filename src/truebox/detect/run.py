@@ -70,7 +70,8 @@ def run(
             worker.close()
             running = stack.enter_context(elsewhere(resolved, listing, settings))
         else:
-            running = Isolated(resolved.subject, worker) if resolved.recipe else resolved.subject.open()
+            with progress.task("Loading the model"):
+                running = Isolated(resolved.subject, worker) if resolved.recipe else resolved.subject.open()
         if resolved.recipe and settings.iou is not None:  # refused now, while an earlier output is still whole
             list(running.stream([], Settings(iou=settings.iou)))
         drawer = stack.enter_context(Drawing(draw)) if draw else None

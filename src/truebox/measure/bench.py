@@ -80,13 +80,16 @@ def bench(
         sides = [lab.resolve(subject, overrides if subject in on_chip else no_aipp) for subject in subjects]
         if saved := next((side for side in sides if side.recipe is None), None):
             raise BadInput(f"{saved.label} holds saved results, which cannot be timed.", "Give a model or a bundle.")
-        opened = [stack.enter_context(Isolated(side.subject)) for side in sides]
+        opened = [stack.enter_context(Isolated(side.subject)) for side in progress.track(sides, "Loading", len(sides))]
         items = list(lab.sample.items)
         for running in opened:
-            results = list(running.stream(items, settings))
+            results = list(progress.track(running.stream(items, settings), "Warming up", len(items)))
             items = [item for item, result in zip(items, results, strict=True) if not result.error]
             if not items:
-                raise BadInput(f"None of the images could be run. {results[0].label}: {results[0].error}")
+                raise BadInput(
+                    f"None of the images could be run. {results[0].label}: {results[0].error}",
+                    "Give --images that `truebox run` can read.",
+                )
         rounds: list[list[tuple[float, list[float], dict[str, float]]]] = [[] for _ in sides]
         share = seconds / _ROUNDS / 2
         for turn in progress.track(range(_ROUNDS * len(sides)), "Timing", _ROUNDS * len(sides)):

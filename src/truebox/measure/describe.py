@@ -20,7 +20,7 @@ from truebox.tensors import TensorSpec
 from truebox.trial.canaries import Bundled
 from truebox.trial.choice import MOST_IMAGES
 from truebox.trial.reading import Overrides
-from truebox.trial.subjects import parse, resolve
+from truebox.trial.subjects import parse, resolve, warn_of_unused
 
 
 def describe(
@@ -48,6 +48,7 @@ def describe(
             return {"subject": written, "header": header, "notes": [f"Only its header is shown. {error}"]}
         if side.recipe is None:
             raise BadInput(f"{written} holds saved results, not a model.", "Compare them with `truebox verify`.")
+        warn_of_unused(overrides, [side])
         subject, signature = side.subject, side.signature
         inputs, outputs = (signature.inputs, signature.outputs) if signature else Isolated(subject, worker).call(_ports)
         findings = None

@@ -46,7 +46,7 @@ class Lab:
         self, images: Source | Iterable[Source], rules: Rules, limit: int | None = None, copies: bool = False
     ) -> None:
         self.rules, self.started = rules, time.monotonic()
-        self._resolved: list[tuple[str | os.PathLike[str], Overrides]] = []
+        self._resolved: list[tuple[Resolved, Overrides]] = []
         self._offered = list(expand(images))  # type: ignore[arg-type]
         if not self._offered:
             raise BadInput("No images were given.", "Give a folder of images like those that the model will see.")
@@ -55,7 +55,8 @@ class Lab:
             self.worker = stack.enter_context(Worker())
             arguments = (self._offered, self.scratch / "frames", limit, copies)
             videos = any(item.is_video for item in self._offered)
-            self.sample = self.worker.call(take_sample, *arguments) if videos else take_sample(*arguments)
+            with progress.task("Reading the images"):
+                self.sample = self.worker.call(take_sample, *arguments) if videos else take_sample(*arguments)
             self._resources = stack.pop_all()
         self.everything = tuple(range(len(self.sample.items)))
 
@@ -65,7 +66,7 @@ class Lab:
     def __exit__(self, raised: object, *_: object) -> None:
         self._resources.close()
         if self._resolved and not raised:
-            warn_of_unused(self._resolved[0][1], [written for written, _ in self._resolved])
+            warn_of_unused(self._resolved[0][1], [side for side, _ in self._resolved])
 
     def thin(self, limit: int) -> None:
         """Uses fewer of the images from here on. Earlier observations no longer line up with the sample."""
@@ -76,7 +77,7 @@ class Lab:
         """A float graph that is asked to run in int8 is quantised, on the tuning images."""
         step = max(1, len(self.sample.items) // MOST_IMAGES)
         resolved = resolve(written, overrides, self.sample.items[::step], self.worker, like)
-        self._resolved.append((written, overrides))
+        self._resolved.append((resolved, overrides))
         subject = resolved.subject
         if isinstance(subject, Planned) and resolved.precision == "int8" and not resolved.is_quantised:
             plan = subject.plan.then("int8", **int8_form(subject.plan.runtime))
@@ -85,7 +86,8 @@ class Lab:
 
     def open(self, subject: Subject) -> Isolated:
         """Opens it in the lab's worker, in place of the last one."""
-        return Isolated(subject, self.worker)
+        with progress.task("Loading the model"):
+            return Isolated(subject, self.worker)
 
     def observe(
         self, side: Resolved | Subject, indices: Sequence[int] | None = None, doing: str = "Running"
@@ -133,7 +135,8 @@ class Lab:
         for batch in sorted(set(batches) - {1}):
             verdict = verdict.failing("soundness", *soundness.in_batches(running, items, observed, batch, self.rules))
         if "soundness" not in verdict.broken:
-            verdict = verdict.failing("soundness", *soundness.on_probes(running, items, trusted))
+            with progress.task("Trying awkward images"):
+                verdict = verdict.failing("soundness", *soundness.on_probes(running, items, trusted))
         return Trial(verdict, trusted, observed, indices)
 
     def _replay(self, saved: Saved, items: Sequence[Item]) -> Observed:

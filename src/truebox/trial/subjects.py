@@ -6,7 +6,7 @@ import contextlib
 import functools
 import logging
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import cast, get_args
@@ -38,7 +38,8 @@ def resolve(
     like: Resolved | None = None,
 ) -> Resolved:
     """`items` are images on which recipes can be tried. `like` is the reference, for a candidate."""
-    resolved = _resolve(os.fspath(written), overrides, items, worker, like)
+    with progress.task(f"Reading {os.fspath(written)}"):
+        resolved = _resolve(os.fspath(written), overrides, items, worker, like)
     if (overrides.aipp or overrides.input) and not isinstance(resolved.subject, Planned | Compiled):
         return replace(
             resolved, notes=(*resolved.notes, f"--aipp does not apply to {resolved.label}, and was ignored.")
@@ -107,15 +108,22 @@ def resolve_source(
         return worker.call(read_eager, *arguments) if worker else read_eager(*arguments)
 
 
-def warn_of_unused(overrides: Overrides, subjects: Iterable[str | os.PathLike[str]]) -> None:
-    """Says so when a flag for a model in a framework applies to none of a command's subjects."""
-    kinds = [KINDS[kind] for subject in subjects if (kind := kind_of(os.fspath(subject)))]
-    log = logging.getLogger("truebox")
-    if overrides.weights and not any(kind.weights for kind in kinds):
-        log.warning("--weights was not used: it is for file.py:function or a PaddleDetection config.")
-    for flag, given in (("--python", overrides.python), ("--trust-code", overrides.trust_code)):
-        if given and not kinds:
-            log.warning("%s was not used: it is for a model in PyTorch or Paddle.", flag)
+def warn_of_unused(overrides: Overrides, sides: Sequence[Resolved]) -> None:
+    """Says so when a flag applies to none of a command's subjects."""
+    from truebox.pipeline.saved import Saved
+
+    kinds = [KINDS[kind] for side in sides if (kind := kind_of(side.label))]
+    for names, used, purpose in (
+        (("family", "recipe"), any(side.signature is not None for side in sides), "a bare model"),
+        (("weights",), any(kind.weights for kind in kinds), "file.py:function or a PaddleDetection config"),
+        (("python", "trust_code"), bool(kinds), "a model in PyTorch or Paddle"),
+        (("results_size", "results_conf"), any(isinstance(side.subject, Saved) for side in sides), "saved results"),
+    ):
+        for name in names:
+            if not used and getattr(overrides, name) != getattr(Overrides, name):
+                logging.getLogger("truebox").warning(
+                    "--%s was not used: it is for %s.", name.replace("_", "-"), purpose
+                )
 
 
 def _returned(label: str, path: Path, overrides: Overrides, trusted: Recipe | None) -> Resolved:

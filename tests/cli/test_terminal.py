@@ -1,0 +1,130 @@
+"""What a person reads: help, tables, progress, and the flags and hints that could mislead."""
+
+import re
+import sys
+import threading
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+import typer
+
+import truebox
+from truebox import progress
+from truebox.cli import app, terminal, waiting
+from truebox.demo import MODEL
+
+LONG = "onnxruntime fp32, fast resize, batch 4, 1 stream, shape gears (1.58x slower)"
+
+
+def commands(group=None, words=()):
+    for name, command in (group or typer.main.get_command(app)).commands.items():
+        yield from commands(command, (*words, name)) if hasattr(command, "commands") else [((*words, name), command)]
+
+
+@pytest.fixture
+def on_a_terminal(capsys, monkeypatch):
+    def become():
+        for name, value in {"COLUMNS": "80", "TERM": "xterm", "NO_COLOR": "1"}.items():
+            monkeypatch.setenv(name, value)
+        for stream in (sys.stdout, sys.stderr):
+            monkeypatch.setattr(stream, "isatty", lambda: True)
+
+    return become
+
+
+def lines(text):
+    return re.sub(r"\x1b\[[0-9;?]*[a-zA-Z]", "", text).splitlines()
+
+
+def test_help_shows_every_flag_and_the_needed_ones_first(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    for words, command in commands():
+        shown = cli(*words, "-h").out
+        assert all(flag in shown for parameter in command.params for flag in parameter.opts if flag[0] == "-")
+        assert max(map(len, shown.splitlines())) <= 80 and not re.search(r"None|<str>|[{}]", shown), shown
+    shown = cli("build", "--help").out
+    assert shown.startswith("Usage: truebox build MODEL --images DIR -o BUNDLE [OPTIONS]")
+    assert shown.index("--json") < shown.index("--weights") < shown.index("For Ascend:") < shown.index("--soc")
+
+
+def test_no_command_s_summary_is_cut_short(cli):
+    for shown in (cli("--help"), cli("aipp")):
+        assert shown.status == 0 and "..." not in shown.out.partition("Commands:")[2]
+
+
+def test_a_flag_is_spelt_alike_in_every_command():
+    metavars = defaultdict(set)
+    for _, command in commands():
+        for parameter in command.params:
+            metavars[parameter.opts[-1]].add(parameter.metavar)
+    assert {flag for flag, seen in metavars.items() if flag[0] == "-" and len(seen) > 1} == {"--output", "--batch"}
+    assert metavars["--batch"] == {"N", "1,2,4"}
+
+
+def test_a_usage_error_points_to_the_subcommand_s_help(cli):
+    assert "See `truebox aipp check --help`." in cli("aipp", "check", "--nope").err
+
+
+def test_a_table_in_a_pipe_has_one_line_for_each_row(capsys):
+    terminal.show_table(("", ">ms", "candidate"), [("*", "1.5", LONG), ("", "10.5", "short")])
+    assert capsys.readouterr().out.splitlines() == ["     ms  candidate", f"*   1.5  {LONG}", "   10.5  short"]
+
+
+def test_a_terminal_gets_whole_words_and_whole_commands(capsys, on_a_terminal):
+    on_a_terminal()
+    terminal.show_table((">agreement", "candidate"), [("1.000", LONG)])
+    terminal.say(f"Note: {LONG[:60]} `pip install something` {LONG}")
+    terminal.say(f"trtexec {LONG}", whole=True)
+    *shown, command = lines(capsys.readouterr().out)
+    assert max(map(len, shown)) <= 80 and command == f"trtexec {LONG}"
+    assert shown[2] == " " * 13 + "slower)"
+    assert shown[4].startswith("      `pip install something`")
+
+
+def test_a_log_hears_of_one_long_step(monkeypatch):
+    monkeypatch.setattr(waiting, "_QUIET_SECONDS", 0.01)
+    heard = threading.Event()
+    log = waiting.Lines(lambda line: line.endswith("] Trying: 1 of 3; Compiling") and heard.set())
+    with log.task("Trying", 3) as advance, log.task("Compiling", None):
+        advance()
+        assert heard.wait(60)
+    log.close()
+
+
+def test_tasks_inside_tasks_share_the_terminal_and_give_it_back(capsys, on_a_terminal):
+    on_a_terminal()
+    before = sys.stderr
+    with terminal.attached():
+        with progress.task("Outer"), progress.task("Inner"):
+            pass
+        abandoned = progress.track(range(3), "Abandoned", 3)
+        next(abandoned)
+    assert sys.stderr is before
+    abandoned.close()
+    shown = capsys.readouterr().err
+    assert "Inner" in shown and shown.count("\x1b[?25l") == shown.count("\x1b[?25h") == 2  # the cursor, off and on
+
+
+@pytest.mark.parametrize(
+    "line, flags",
+    [
+        ("verify {bundle} {bundle} --images {few} --family yolox --results-conf 0", ["--family", "--results-conf"]),
+        ("verify {bundle} {model} --images {few} --family rtdetr", []),
+        ("inspect {bundle} --family yolox --trust-code", ["--family", "--trust-code"]),
+    ],
+)
+def test_a_flag_that_applies_to_nothing_is_named(cli, bundle, photos, line, flags):
+    paths = {"bundle": bundle, "model": MODEL, "few": photos / "scene-000[01].jpg"}
+    done = cli(*(word.format(**paths) for word in line.split()))
+    assert re.findall(r"(\S+) was not used", done.err) == flags and "Error" not in done.err
+
+
+def test_diagnose_refuses_a_folder_as_its_report_before_it_works(cli, tmp_path):
+    done = cli("diagnose", MODEL, MODEL, "--images", tmp_path / "nothing", "--report", tmp_path)
+    assert done.status == 2 and "it is a folder" in done.err
+
+
+def test_no_hint_installs_truebox_from_an_index():
+    sources = Path(truebox.__file__).parent.rglob("*.py")
+    assert [path.name for path in sources if re.search(r"pip install \W*truebox", path.read_text("utf-8"))] == []
