@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -66,6 +66,13 @@ def runnable(file: AippFile, block: int, for_onnx: bool = False) -> Op:
             "Write the values that your code sets into a static file.",
         )
     return file.ops[block]
+
+
+def runnable_on(file: AippFile, inputs: Sequence[str], tensor: str, for_onnx: bool = False) -> Op:
+    """`runnable`, for the block that is on this one of a model's inputs."""
+    if (block := file.block_for(inputs, tensor)) is None:
+        raise BadInput(f"The AIPP file has no block for {tensor}.", f"Set related_input_rank: {inputs.index(tensor)}.")
+    return runnable(file, block, for_onnx)
 
 
 def _warning(kind: str, problem: str, advice: str) -> Finding:

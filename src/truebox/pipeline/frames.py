@@ -7,8 +7,8 @@ import numpy as np
 from truebox.aipp import schema, simulator
 from truebox.aipp.camera import Camera
 from truebox.aipp.file import parse
-from truebox.aipp.lint import runnable
-from truebox.errors import BadInput, Refused
+from truebox.aipp.lint import runnable_on
+from truebox.errors import Refused
 from truebox.feeding import image_tensor
 from truebox.plan import Plan
 from truebox.recipe import Preprocessing
@@ -23,11 +23,7 @@ class Frames:
 
     def __init__(self, plan: Plan, pre: Preprocessing, engine: Engine) -> None:
         file, names = parse(plan.aipp or ""), [spec.name for spec in engine.inputs]
-        block = file.block_for(names, pre.tensor)
-        if block is None:
-            rank = names.index(pre.tensor)
-            raise BadInput(f"The AIPP file has no block for {pre.tensor}.", f"Set related_input_rank: {rank}.")
-        self._op, self._pre, self._built_in = runnable(file, block), pre, engine.takes_frames
+        self._op, self._pre, self._built_in = runnable_on(file, names, pre.tensor), pre, engine.takes_frames
         self._camera = Camera.parse(plan.camera) if plan.camera else Camera.implied(self._op, pre.channels)
         self._dtype = engine.inputs[names.index(pre.tensor)].dtype
         if self._camera.input_format not in (None, self._op["input_format"]):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from truebox.aipp.camera import Camera
 from truebox.aipp.file import parse
-from truebox.aipp.lint import runnable
+from truebox.aipp.lint import runnable_on
 from truebox.aipp.simulator import misfit
 from truebox.aipp.writing import write
 from truebox.builder.preparing import Target, prepare
@@ -124,7 +124,7 @@ def _fronted(subject: Planned, wishes: Wishes) -> tuple[Planned, list[str]]:
         if wishes.aipp:
             plan, said = with_aipp(subject.plan, Overrides(aipp=wishes.aipp, input=wishes.camera))
             file = parse(plan.aipp or "", str(wishes.aipp))
-            if problem := misfit(runnable(file, file.block_for(names, pre.tensor) or 0, for_onnx=True), pre.size):
+            if problem := misfit(runnable_on(file, names, pre.tensor, for_onnx=True), pre.size):
                 raise BadInput(f"{wishes.aipp}: {problem}", "Correct its sizes, or give the model's with --size.")
             return replace(subject, plan=plan), [*notes, *said]
         camera = Camera.parse(wishes.camera or _CAMERA)
