@@ -1,6 +1,8 @@
 """A user's own .om and their own ATC command."""
 
 import json
+import subprocess
+import sys
 
 import onnx
 import pytest
@@ -123,3 +125,10 @@ def test_a_review_finds_each_error_and_no_other(cli, yolo, flags, said):
     errors = [finding["sentence"] for finding in review.json["atc"] if finding["severity"] == "error"]
     assert review.status == bool(said)
     assert said in errors[0] if said else not errors
+
+
+def test_the_command_releases_the_chip(om, cann, photos, tmp_path):
+    cann(finished=str(tmp_path / "finished"))
+    command = [sys.executable, "-m", "truebox", "run", *om, min(photos.iterdir())]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert (tmp_path / "finished").exists() and "Traceback" not in done.stderr

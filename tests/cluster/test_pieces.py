@@ -15,12 +15,13 @@ import pytest
 import truebox
 from tests.pipeline.fragile import Fragile, grey, shades
 from truebox.cluster.job import Confined, Job, as_options, fitting
-from truebox.cluster.node import Loaded, Page, Streak, failure
+from truebox.cluster.node import Loaded, Page, failure
 from truebox.demo.scenes import scene
 from truebox.errors import BadInput, Crashed, Unavailable
 from truebox.media.sources import Item
 from truebox.overrides import Overrides
 from truebox.pipeline.isolated import Isolated
+from truebox.pipeline.streak import Streak
 from truebox.pipeline.subject import Settings
 from truebox.runtimes import machine
 from truebox.trial.subjects import resolve
@@ -39,7 +40,7 @@ def job_of(bundle):
 def test_a_missing_extra(cli, bundle, photos, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     done = cli("run", bundle, photos, "--ray", "local")
-    assert (done.status, done.out) == (4, "") and "truebox[ray]" in done.err
+    assert (done.status, done.out) == (4, "") and ".[ray]" in done.err
 
 
 def test_an_unreachable_cluster_leaves_the_output_alone(extra, cli, bundle, photos, tmp_path):

@@ -120,7 +120,7 @@ def test_the_rungs_that_cost_least(gpu, warm, scenes, fault, settings, repair):
 
 
 def test_an_engine_that_spoils_the_gpu_does_not_fail_the_rungs_after_it(gpu, warm, scenes, monkeypatch):
-    monkeypatch.setattr("truebox.pipeline.isolated._HOPELESS", 1)  # which spares a few workers
+    monkeypatch.setattr("truebox.pipeline.streak.Streak.AT_FIRST", 1)  # which spares a few workers
     gpu.plant("illegal address above level 0")
     with Lab(scenes, Rules(), 16) as lab:
         reference = lab.resolve(MODEL, Overrides())

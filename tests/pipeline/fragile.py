@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from truebox.errors import Refused
+from truebox.errors import Refused, Spoilt
 from truebox.media.sources import Item
 from truebox.pipeline.pipeline import Pipeline
 from truebox.plan import Plan, Ran
@@ -30,6 +30,8 @@ RECIPE = Recipe(
 def go_wrong(how):
     if how == "refuse":
         raise Refused("It does not like that shade.")
+    if how == "spoil":
+        raise Spoilt("The device is lost.")
     if how == "hang":
         time.sleep(600)
     if how == "hang with the GIL":

@@ -55,7 +55,7 @@ def test_a_bad_timeout_is_bad_input(monkeypatch, value):
 
 
 def test_a_crash_on_every_input_stops_early_but_a_burst_of_bad_ones_does_not(isolated, monkeypatch):
-    monkeypatch.setattr("truebox.pipeline.isolated._HOPELESS", 2)  # each input costs two processes
+    monkeypatch.setattr("truebox.pipeline.streak.Streak.AT_FIRST", 2)  # each input costs two processes
     running = isolated({9: "SIGABRT"})
     with pytest.raises(Crashed, match="SIGABRT on each of 2 inputs in a row"):
         list(running.stream(grey([9] * 1000), Settings()))

@@ -16,9 +16,10 @@ from ray.exceptions import RayError, RayTaskError, RuntimeEnvSetupError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from truebox import __version__
-from truebox.cluster.job import Job, as_options, fitting
+from truebox.cluster.job import Job, as_options, fitting, live_nodes
 from truebox.cluster.node import Node, Page
 from truebox.errors import BadInput, Crashed, TrueboxError, Unavailable
+from truebox.pipeline.worker import PARTING_SECONDS
 from truebox.plan import Ran
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ class Actors:
     def __init__(self, cluster: Cluster, job: Job, useful: float) -> None:
         self.all: list[Actor] = []
         self._cluster, self._job, self._useful = cluster, job, useful
-        self._needs = job.needs(_nodes())
+        self._needs = job.needs(live_nodes())
         self._class = ray.remote(max_restarts=0, max_task_retries=0, **as_options(self._needs))(Node)
         self._room = self._false_starts = 0
         self._counted = -math.inf
@@ -76,9 +77,9 @@ class Actors:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with suppress(RayError):  # so that idle actors remove their temporary files; leaving the cluster ends them all
+        with suppress(RayError):  # so that idle actors free their files and devices; leaving the cluster ends them all
             if stops := [actor.handle.stop.remote() for actor in self.ready if not actor.calls]:
-                ray.wait(stops, num_returns=len(stops), timeout=2)
+                ray.wait(stops, num_returns=len(stops), timeout=PARTING_SECONDS + 2)
 
     @property
     def ready(self) -> list[Actor]:
@@ -175,7 +176,7 @@ class Actors:
             if now - self._heard < _HEADLESS_SECONDS:
                 return
             raise
-        self._heard, self._room = now, fitting(self._needs, _nodes())
+        self._heard, self._room = now, fitting(self._needs, live_nodes())
         # One that does not fit is still asked for: that is what makes an autoscaler add a node.
         wanted = max(1, min(self._cluster.actors or self._room, self._useful))
         while len(self.all) < wanted:
@@ -201,10 +202,6 @@ class Actors:
             raise Unavailable(f"{problem}.", hint + (" TRUEBOX_TIMEOUT sets how long to wait." if limit else ""))
         if not self._room or seconds > _QUIET_SECONDS:
             self.say(logging.WARNING, f"{problem}. Waiting up to {limit:.0f} s for one.")
-
-
-def _nodes() -> list[dict[str, float]]:
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
 def _yes() -> bool:

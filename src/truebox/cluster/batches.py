@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from truebox.bundle.manifest import is_bundle
-from truebox.cluster.job import Job, as_options
-from truebox.cluster.node import Loaded, Streak, Unread
+from truebox.cluster.job import Job, as_options, live_nodes
+from truebox.cluster.node import Loaded, Unread
 from truebox.errors import BadInput
 from truebox.formats.filesystems import require_extra
 from truebox.media.images import check_pixels
 from truebox.media.sources import Item
 from truebox.overrides import Overrides
+from truebox.pipeline.streak import Streak
 from truebox.pipeline.subject import RUN_CONF, Settings
 from truebox.pipeline.worker import Worker
 from truebox.trial.subjects import resolve
@@ -66,10 +67,8 @@ class BatchDetector:
     ) -> dict[str, Any]:
         """Keywords for `map_batches` that ship the bundle to the nodes, and ask for the cores and device it needs."""
         require_extra("BatchDetector", "ray", "pyarrow")
-        import ray
-
         job = _job(bundle, Settings(conf, iou, batch)).packed()
-        needs = job.needs([node["Resources"] for node in ray.nodes() if node["Alive"]])
+        needs = job.needs(live_nodes())
         if len(needs) == 1:  # actors that took every core would leave none to read their input
             needs["CPU"] = min(job.plan.threads or 1, max(1, needs["CPU"] - 1))
         else:
@@ -97,9 +96,7 @@ class BatchDetector:
             )
         images = batch[column] if isinstance(batch, Mapping) else [cell.as_py() for cell in batch[column]]
         results = self._loaded.images([_item(index, image) for index, image in enumerate(images)])
-        for result in results:
-            self._streak.count(result)
-        found = tables.table([tables.row(result) for result in results], self._masks)
+        found = tables.table([tables.row(self._streak.count(result)) for result in results], self._masks)
         columns = {name: batch[name] for name in names if name != column}
         columns |= {name: found[name].combine_chunks() for name in _ADDED}
         return columns if isinstance(batch, Mapping) else pa.table(columns)

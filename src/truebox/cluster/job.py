@@ -135,6 +135,12 @@ def in_place(item: Item) -> Path | None:
     return item.content if named and isinstance(item.content, Path) else None
 
 
+def live_nodes() -> list[Resources]:
+    import ray
+
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
 def fitting(needs: Resources, nodes: Sequence[Resources]) -> int:
     """How many actors these nodes have room for."""
     return sum(min(math.floor(node.get(name, 0) / amount) for name, amount in needs.items()) for node in nodes)

@@ -21,15 +21,13 @@ from truebox.detect import remote
 from truebox.detections import Detections, Result
 from truebox.errors import BadInput, Crashed
 from truebox.media.sources import Item
-from truebox.pipeline.isolated import _HOPELESS, _HOPELESS_LATER, Isolated
+from truebox.pipeline.isolated import Isolated
 from truebox.pipeline.ordered import ordered_map
 from truebox.pipeline.worker import Worker
 from truebox.plan import Ran
 
 _READERS = 16
 _PAGE_FRAMES, _PAGE_SECONDS = 256, 1.0
-DEATHS = ("The worker process ", "The Ray actor ")
-"""How the error of an input that killed a process begins."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -162,24 +160,6 @@ class Node(logging.Handler):
             self._told = ran is not None
         notes, self._notes = self._notes, []
         return Page(pickle.dumps(results, pickle.HIGHEST_PROTOCOL), frame, seconds, notes, ran)
-
-
-class Streak:
-    """Ends a run in which every input kills a process, by the rule of a local one."""
-
-    def __init__(self) -> None:
-        self._length, self._limit = 0, _HOPELESS
-
-    def count(self, result: Result) -> None:
-        if not (result.error and result.error.startswith(DEATHS)):
-            self._length, self._limit = 0, self._limit if result.error else _HOPELESS_LATER
-            return
-        self._length += 1
-        if self._length >= self._limit:
-            raise Crashed(
-                f"{result.error.partition('.')[0]} on each of {self._length} inputs in a row.",
-                "The model or its runtime is at fault, not the images: try another runtime.",
-            )
 
 
 def failure(item: Item, error: str, names: tuple[str, ...]) -> Result:

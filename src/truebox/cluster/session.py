@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
-from truebox.errors import BadInput, Unavailable
+from truebox.errors import BadInput, Unavailable, installing
 from truebox.formats.filesystems import gist, require_extra
 
 if TYPE_CHECKING:
@@ -143,7 +143,7 @@ def private() -> Iterator[None]:
         try:
             import ray._private.node
         except ImportError as error:
-            raise Unavailable(f"Ray cannot be loaded: {error}.", "Run `pip install 'truebox[ray]'`.") from None
+            raise Unavailable(f"Ray cannot be loaded: {error}.", installing("ray")) from None
         with (
             patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),
             patch.object(ray._private.node.Node, "start_api_server", lambda *_, **__: None),

@@ -16,12 +16,13 @@ from pathlib import Path
 
 from truebox.cluster.actors import Actor, Actors
 from truebox.cluster.job import Job, in_place
-from truebox.cluster.node import Page, Streak, Unread, failure
+from truebox.cluster.node import Page, Unread, failure
 from truebox.cluster.shipping import Sent, send
 from truebox.detect.listing import Listing
 from truebox.detections import Result
 from truebox.formats.filesystems import gist
 from truebox.media.sources import Item
+from truebox.pipeline.streak import Streak
 from truebox.pipeline.subject import Running, Settings
 from truebox.plan import Ran
 
@@ -101,9 +102,7 @@ class Spread(Running):
         self._again.append(first)
         while self._deal(new) or self._lots:
             results = self._lots[0].take() if self._lots else None
-            for result in results or ():
-                streak.count(result)
-                yield result
+            yield from map(streak.count, results or ())
             if results is None and self._lots and not self._lots[0].items:
                 self._lots.popleft().close()
                 continue

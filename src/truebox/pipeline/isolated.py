@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import math
+import sys
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
@@ -14,6 +16,7 @@ from truebox.detections import Result
 from truebox.errors import Crashed
 from truebox.media.sources import Item
 from truebox.pipeline.feed import Feed, LiveFeed
+from truebox.pipeline.streak import Streak
 from truebox.pipeline.subject import Running, Settings, Subject
 from truebox.pipeline.worker import Died, Worker, patience
 from truebox.plan import Ran
@@ -21,11 +24,6 @@ from truebox.runtimes import machine
 
 T = TypeVar("T")
 log = logging.getLogger("truebox")
-
-_HOPELESS, _HOPELESS_LATER = 5, 50
-"""This many inputs in a row, each of which kills a worker, end the run. Once any has worked it takes more, since
-photos taken in a burst fail together.
-"""
 
 _held: Running | None = None  # in the worker
 
@@ -75,20 +73,19 @@ class Isolated(Running):
             yield from self._surviving(feed, settings)
 
     def _surviving(self, feed: Feed, settings: Settings) -> Iterator[Result]:
-        alone = strikes = guilty_in_a_row = idle_deaths = 0
-        hopeless, suspected = _HOPELESS, False
+        alone = strikes = idle_deaths = 0
+        streak, suspected = Streak(), False
         while True:
             done = 0
             try:
                 for result in self._attempt(feed, replace(settings, alone=alone)):
                     done += 1
-                    strikes = guilty_in_a_row = idle_deaths = 0
-                    hopeless = hopeless if result.error else _HOPELESS_LATER
-                    yield result
+                    strikes = idle_deaths = 0
+                    yield streak.count(result)
                 return
             except Died as death:
                 if not feed.pending:  # between inputs, so none is to blame
-                    if (idle_deaths := idle_deaths + 1) == _HOPELESS:
+                    if (idle_deaths := idle_deaths + 1) == Streak.AT_FIRST:
                         raise
                     log.warning("%s The work goes on in a new one.", death.message)
                     continue
@@ -99,14 +96,9 @@ class Isolated(Running):
                 elif (strikes := strikes + 1) == 2 or death.hung:
                     if suspected:
                         self.unexplained.pop()
-                    strikes, guilty_in_a_row, suspected = 0, guilty_in_a_row + 1, False
-                    if guilty_in_a_row == hopeless:
-                        raise Crashed(
-                            f"The worker process {death.cause} on each of {hopeless} inputs in a row.",
-                            "The model or its runtime is at fault, not the images: try another runtime.",
-                        ) from None
-                    # A decoder that dies on one frame cannot reach the next.
-                    yield feed.blame(f"The worker process {death.cause}.", self.subject.names, guilty_in_a_row > 1)
+                    strikes, suspected = 0, False
+                    abandon = streak.length > 0  # a decoder that dies on one frame cannot reach the next
+                    yield streak.count(feed.blame(death.message, self.subject.names, abandon))
                 alone = feed.window
 
     def _attempt(self, feed: Feed, settings: Settings) -> Iterator[Result]:
@@ -149,7 +141,8 @@ class Isolated(Running):
                 return
             try:
                 self._worker.holding = None
-                self._worker.call(_hold, self.subject)
+                if self._worker.call(_hold, self.subject):
+                    self._worker.farewell = _leave
                 self._worker.holding = self.subject
             except Died as death:
                 if last_try or death.hung:
@@ -158,12 +151,28 @@ class Isolated(Running):
                     ) from None
 
 
-def _hold(subject: Subject) -> None:
+def _hold(subject: Subject) -> bool:
+    """Returns whether it is on a device."""
+    from truebox.pipeline.pipeline import Pipeline
+
     global _held
-    if _held is not None:
-        _held.close()
-    _held = None
+    _let_go()
     _held = subject.open()
+    return isinstance(_held, Pipeline) and _held.engine.on_device
+
+
+def _let_go() -> None:
+    global _held
+    held, _held = _held, None
+    if held is not None:
+        held.close()
+
+
+def _leave() -> None:
+    """Some drivers free their memory as it is collected, and some finish as Python exits."""
+    _let_go()
+    gc.collect()
+    sys.exit()
 
 
 def _with_held(function: Callable[..., T], arguments: tuple[Any, ...]) -> T:

@@ -28,6 +28,8 @@ from truebox.errors import BadInput, Crashed
 T = TypeVar("T")
 
 TIMEOUT_VARIABLE = "TRUEBOX_TIMEOUT"
+PARTING_SECONDS = 5.0
+"""How long an idle worker that has used a device may take to let go of it."""
 _DEFAULT_TIMEOUT = 120.0
 _LONGEST_TIMEOUT = 400_000.0  # ten times this is as long as Windows can wait
 _LARGE_MESSAGE = 4096  # bytes
@@ -66,11 +68,14 @@ def patience() -> float:
 class Worker:
     """Starts at once, so that it loads while its owner does, and again on the first use after a death.
 
-    `holding` is the subject that is open there, and is lost with the process.
+    `holding` is the subject that is open there, and is lost with the process. Closing kills the process, but if it is
+    idle and there is a `farewell`, that is first called there, to end it in good order.
     """
 
     def __init__(self) -> None:
         self.holding: object = None
+        self.farewell: Callable[[], object] | None = None
+        self._doing: str | None = None
         self._expiry, self._hung_for = math.inf, 0.0
         self._process: subprocess.Popen[bytes] | None = None
         self._start()
@@ -91,6 +96,7 @@ class Worker:
 
     def send(self, message: tuple[Any, ...]) -> None:
         process = self._process or self._start()
+        self._doing = message[0]
         data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
         watchdog = None
         if len(data) > _LARGE_MESSAGE:  # a worker that hangs with the GIL stops reading, and the pipe fills
@@ -146,6 +152,8 @@ class Worker:
             except queue.Empty:
                 self.close()
                 raise Expired if left < timeout else _hang(timeout) from None
+            if kind == "return" or (kind, self._doing) == ("raise", "call"):  # a stream that fails leaves items unread
+                self._doing = None
             if kind == "log":
                 logging.getLogger("truebox").log(value[0], "%s", value[1])
             elif kind == "raise":
@@ -157,8 +165,15 @@ class Worker:
                 return kind, value
 
     def close(self) -> None:
-        self._process = self.holding = None
-        self._stop()
+        process, farewell = self._process, self.farewell
+        self._process = self.holding = self.farewell = None
+        try:
+            if process and farewell and not self._doing:
+                _write(process, pickle.dumps(("call", farewell, ())))
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(PARTING_SECONDS)
+        finally:
+            self._stop()
 
     def __enter__(self) -> Self:
         return self

@@ -55,6 +55,7 @@ class Engine(ABC):
     `streams` is how many suit a device, for a plan that names no number.
     One that `takes_frames` has AIPP built in, so its image input takes a camera's bytes.
     `gears` are the only batch sizes that it was compiled for, where there are several.
+    A worker that has loaded one `on_device` is given time to exit, so that the vendor's library can let go of it.
     """
 
     inputs: tuple[TensorSpec, ...]
@@ -64,6 +65,7 @@ class Engine(ABC):
     streams: int | None = None
     takes_frames: bool = False
     gears: tuple[int, ...] = ()
+    on_device: bool = False
 
     @property
     @abstractmethod

@@ -90,6 +90,8 @@ def _probe() -> str:
 class _Session(Session):
     """Inputs stay in buffers on the device, one set for each stream."""
 
+    on_device = True
+
     def __init__(self, model: str | bytes, device: int, options: Options) -> None:
         self._device, self._tf32 = device, options.tf32
         provider = (_PROVIDER, {"device_id": str(device), "use_tf32": str(int(options.tf32))})

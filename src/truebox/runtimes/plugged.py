@@ -47,6 +47,7 @@ class _Engine(Engine):
 
         self._support = runtime.support()
         self._support.require(plan)
+        self.on_device = self._support.accelerator
         self._runtime, self._path, self._plan = runtime, path, plan
         signature = signature_of(load_graph(path))
         self.inputs, self.outputs = signature.inputs, signature.outputs

@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from truebox.detections import Result
-from truebox.errors import BadInput
+from truebox.errors import BadInput, Spoilt
 from truebox.formats import rle
 from truebox.formats.records import record
 from truebox.media.images import picture_size
@@ -48,6 +48,7 @@ class Answerer:
             Item("", "", np.full((*canvas, 3), _GREY, np.uint8)) for canvas in pipeline.plan.shape_gears or [(480, 640)]
         ]
         self._took_blank = False
+        self._spoilt: str | None = None
 
     def warm_up(self) -> None:
         """Runtimes compile on first use. That is done now, so that neither its wait nor its failure is a client's."""
@@ -59,6 +60,8 @@ class Answerer:
 
     def lasting_fault(self) -> str | None:
         """Why the model now fails on an image that it once took, as it does after a device is lost."""
+        if self._spoilt:
+            return self._spoilt
         return self.pipeline.one(self._blanks[0], self._settings).error if self._took_blank else None
 
     def __call__(self, questions: Sequence[Question]) -> list[Answer]:
@@ -88,6 +91,8 @@ class Answerer:
         try:
             return list(self.pipeline.several(items, self._settings))
         except Exception as error:
+            if isinstance(error, Spoilt):
+                self._spoilt = error.message
             if len(items) == 1:
                 return [Refusal(500, f"The model failed on this image: {str(error) or type(error).__name__}")]
         return [result for item in items for result in self._detect([item])]

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from truebox.errors import Crashed, TrueboxError
 from truebox.pipeline.subject import Settings, Subject
-from truebox.pipeline.worker import Died, Worker, patience
+from truebox.pipeline.worker import PARTING_SECONDS, Died, Worker, patience
 from truebox.serve.answering import Answer, Question
 from truebox.serve.limits import Limits, Refusal
 from truebox.serve.working import Answered, Loaded, work
@@ -114,6 +114,7 @@ class Service:
             while portion := outbox.get():
                 feed(portion)
                 del portion
+            feed(None)
 
         def ready(loaded: Loaded) -> None:
             self.loaded, self._broken, self._portion = loaded, False, 1
@@ -135,6 +136,9 @@ class Service:
         try:
             return await asyncio.shield(listening)
         finally:
+            if self.loaded and self.loaded.on_device and not self._flying:
+                outbox.put(None)
+                await asyncio.wait([listening], timeout=PARTING_SECONDS)
             while not listening.done():
                 worker.kill()
                 await asyncio.wait([listening], timeout=0.05)

@@ -9,7 +9,7 @@ import socket
 from importlib.util import find_spec
 from pathlib import Path
 
-from truebox.errors import BadInput, Unavailable
+from truebox.errors import BadInput, Unavailable, installing
 
 TOKEN_VARIABLE = "TRUEBOX_TOKEN"
 BACKLOG = 2048
@@ -25,7 +25,7 @@ def require_extra() -> None:
         if found is None:
             raise Unavailable(
                 f"`truebox serve` needs the extra `serve`, and {module} is not installed.",
-                "Install it: in the truebox source folder, run `pip install '.[serve]'`.",
+                installing("serve"),
             )
 
 

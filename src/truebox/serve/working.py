@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from queue import SimpleQueue
@@ -20,6 +21,7 @@ class Loaded(NamedTuple):
     ran: Ran
     threads: int
     batch: int
+    on_device: bool
 
 
 class Answered(NamedTuple):
@@ -31,23 +33,28 @@ class Answered(NamedTuple):
 
 
 def work(
-    portions: Iterator[tuple[int, list[Question]]], subject: Subject, settings: Settings, most_pixels: int
+    portions: Iterator[tuple[int, list[Question]] | None], subject: Subject, settings: Settings, most_pixels: int
 ) -> Iterator[Loaded | Answered]:
-    """Portions are started in order and answered as they finish, so that a large image holds up no other thread."""
+    """Portions are started in order and answered as they finish, so that a large image holds up no other thread.
+
+    None in place of a portion ends the process in good order.
+    """
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a service manager sends it here too, and the server has to drain
     pipeline = subject.open()
     assert isinstance(pipeline, Pipeline)
     answer = Answerer(pipeline, settings, most_pixels)
     answer.warm_up()
-    yield Loaded(pipeline.ran, pipeline.threads, pipeline.batch_size(settings))
+    yield Loaded(pipeline.ran, pipeline.threads, pipeline.batch_size(settings), pipeline.engine.on_device)
     drawing = threading.Lock()
-    finished: SimpleQueue[Answered | Exception] = SimpleQueue()
+    finished: SimpleQueue[Answered | Exception | None] = SimpleQueue()
 
     def serve() -> None:
         try:
             while True:
                 with drawing:
-                    serial, questions = next(portions)
+                    if (portion := next(portions)) is None:
+                        return finished.put(None)
+                serial, questions = portion
                 answers = answer(questions)
                 finished.put(Answered(serial, answers, pipeline.portion))
                 failed = any(isinstance(each, Refusal) and each.status == 500 for each in answers)
@@ -58,6 +65,9 @@ def work(
 
     for _ in range(pipeline.threads):
         threading.Thread(target=serve, name="truebox", daemon=True).start()
-    while not isinstance(outcome := finished.get(), Exception):
+    while (outcome := finished.get()) is not None:
+        if isinstance(outcome, Exception):
+            raise outcome
         yield outcome
-    raise outcome
+    pipeline.close()
+    sys.exit()

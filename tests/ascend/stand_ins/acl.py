@@ -2,7 +2,7 @@
 
 As the real one does, it returns error codes, takes plain ints, checks no buffer's contents, and ties a context to a
 thread. `live` holds whatever has not been released, and `failing` makes the named calls fail.
-STAND_IN_SETTINGS may name a JSON file: `soc` and `devices`.
+STAND_IN_SETTINGS may name a JSON file: `soc`, `devices`, and `finished`, a file to make once all is released.
 """
 
 import ctypes
@@ -98,6 +98,8 @@ def init(config=""):
 def finalize():
     _need(not live)
     _state.started, _state.finished = False, True
+    if _settings().get("finished"):
+        Path(_settings()["finished"]).touch()
 
 
 @_api(values=3)

@@ -21,6 +21,8 @@ from truebox.tensors import Infer, Tensors, TensorSpec
 class Loaded(Engine):
     """An input behind AIPP is declared as the graph behind it has it, so that the same recipe describes both."""
 
+    on_device = True
+
     def __init__(self, path: Path, plan: Plan, record: Record, ran: Ran) -> None:
         try:
             self._model = model = driver.Model(path, plan.device, record.outputs)

@@ -144,6 +144,8 @@ def _refusing(hint: str = "") -> Iterator[None]:
 class _Engine(Engine):
     """`profile` has the shapes that it was built for."""
 
+    on_device = True
+
     def __init__(self, loaded: driver.Loaded, options: Options) -> None:
         self._loaded, self._graphs = loaded, options.cuda_graph
         self._by_rows = options.static_batch and all(p.shape[:1] == (1,) for p in (*loaded.inputs, *loaded.outputs))

@@ -1,0 +1,32 @@
+"""When to stop blaming the inputs for crashes."""
+
+from __future__ import annotations
+
+from truebox.detections import Result
+from truebox.errors import Crashed
+
+_DEATHS = ("The worker process ", "The Ray actor ")  # how the error of an input that killed a process begins
+
+
+class Streak:
+    """Ends a run in which input after input kills a process.
+
+    Once any input has worked it takes more of them, since photos taken in a burst fail together.
+    """
+
+    AT_FIRST, LATER = 5, 50
+
+    def __init__(self) -> None:
+        self.length, self._limit = 0, self.AT_FIRST
+
+    def count(self, result: Result) -> Result:
+        if not (result.error and result.error.startswith(_DEATHS)):
+            self.length, self._limit = 0, self._limit if result.error else self.LATER
+            return result
+        self.length += 1
+        if self.length >= self._limit:
+            raise Crashed(
+                f"{result.error.partition('.')[0]} on each of {self.length} inputs in a row.",
+                "The model or its runtime is at fault, not the images: try another runtime.",
+            ) from None
+        return result
