@@ -120,6 +120,21 @@ def test_a_flag_that_applies_to_nothing_is_named(cli, bundle, photos, line, flag
     assert re.findall(r"(\S+) was not used", done.err) == flags and "Error" not in done.err
 
 
+def test_saved_results_have_no_use_for_nms(cli, bundle, photos, tmp_path):
+    photo, saved = min(photos.iterdir()), tmp_path / "found.jsonl"
+    assert "not used" not in cli("run", bundle, photo, "-o", saved, "--batch", 1).err
+    assert re.findall(r"(\S+) was not used", cli("run", saved, photo, "--iou", 0.5, "--batch", 2).err) == [
+        "--iou",
+        "--batch",
+    ]
+
+
+def test_the_gate_s_flags_need_a_model_behind_an_aipp_file(cli, tmp_path):
+    (tmp_path / "aipp.cfg").write_text("aipp_op { aipp_mode: static input_format: RGB888_U8 }")
+    done = cli("aipp", "check", tmp_path / "aipp.cfg", "--min-agreement", 0.9)
+    assert done.status == 2 and "--min-agreement needs a model" in done.err
+
+
 def test_diagnose_refuses_a_folder_as_its_report_before_it_works(cli, tmp_path):
     done = cli("diagnose", MODEL, MODEL, "--images", tmp_path / "nothing", "--report", tmp_path)
     assert done.status == 2 and "it is a folder" in done.err

@@ -84,9 +84,10 @@ def check(
         from truebox.aipp.mistakes import Needs
         from truebox.aipp.review import review
 
-        if fix or report or overrides != options.NONE:
-            flags = "--fix" if fix else "--report" if report else "A recipe"
-            raise BadInput(f"{flags} needs a model to run.", "Add --model and --images.")
+        given = {"--fix": fix, "--report": report, "A recipe": overrides != options.NONE}
+        given |= {"--conf": conf != 0.3, "--min-agreement": min_agreement != 0.95}
+        if flag := next((flag for flag, value in given.items() if value), None):
+            raise BadInput(f"{flag} needs a model to run.", "Add --model and --images.")
         linted = Linted(file, review(file, Needs(camera, shape), batch=max(batches, default=1), dump=sent))
         terminal.show_json(linted.to_json()) if as_json else _show(linted)
         return linted.status

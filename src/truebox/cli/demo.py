@@ -2,13 +2,15 @@ from __future__ import annotations
 
 import shlex
 import shutil
+import sys
 import tempfile
-from contextlib import ExitStack, chdir
+from contextlib import ExitStack, chdir, redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from truebox import progress
 from truebox.cli import options, terminal
 from truebox.errors import BadInput, Status
 
@@ -28,23 +30,15 @@ def command(
     as_json: options.Json = False,
 ) -> int:
     """Try truebox on a tiny built-in detector, offline."""
-    import sys
-    from contextlib import redirect_stdout
-
     from truebox.cli import app
-    from truebox.demo import MODEL
-    from truebox.demo.broken import swap_red_and_blue
-    from truebox.demo.scenes import write_scenes
 
     steps = []
     with ExitStack() as stack:
         folder = _claim(output) if output else Path(stack.enter_context(tempfile.TemporaryDirectory()))
         stack.enter_context(chdir(folder))
         stack.enter_context(redirect_stdout(sys.stderr if as_json else sys.stdout))
-        shutil.copyfile(MODEL, "model.onnx")
-        swap_red_and_blue(MODEL, Path("broken.onnx"))
-        write_scenes(Path("photos"), 60)
-        write_scenes(Path("more-photos"), 40, first_seed=1000)
+        with progress.task("Making the demo's files"):
+            _lay_out()
         for title, line, expected in _STEPS:
             terminal.say(f"\n{title}:\n$ truebox {line}", "bold cyan", whole=True)
             status = int(app(shlex.split(line), standalone_mode=False) or 0)
@@ -59,6 +53,17 @@ def command(
     if as_json:
         terminal.show_json({"worked": worked, "folder": output and str(output), "steps": steps})
     return Status.OK if worked else Status.FAIL
+
+
+def _lay_out() -> None:
+    from truebox.demo import MODEL
+    from truebox.demo.broken import swap_red_and_blue
+    from truebox.demo.scenes import write_scenes
+
+    shutil.copyfile(MODEL, "model.onnx")
+    swap_red_and_blue(MODEL, Path("broken.onnx"))
+    write_scenes(Path("photos"), 60)
+    write_scenes(Path("more-photos"), 40, first_seed=1000)
 
 
 def _claim(folder: Path) -> Path:

@@ -76,12 +76,15 @@ def _show(export: Export) -> None:
         terminal.say(f"   {change}")
     assert export.raw is not None
     batches = ", ".join(map(str, export.raw.batches))
-    terminal.say(f"Raw outputs match at batch {batches}, within {export.raw.worst:.1e} of their scale.")
+    if not export.raw.empty:
+        how = f"within {export.raw.worst:.1e} of their scale" if export.raw.worst else "exactly"
+        terminal.say(f"Raw outputs match at batch {batches}, {how}.")
     if export.verdict is None:
-        terminal.say("MATCHES ON RAW OUTPUTS ONLY", terminal.STYLES["inconclusive"])
+        terminal.say("MATCHES ON RAW OUTPUTS ONLY" if export.proof else "INCONCLUSIVE", terminal.STYLES["inconclusive"])
         terminal.say(f"Recipe:    {export.recipe}")
     else:
         terminal.show_verdict(export.verdict)
     said = () if export.verdict is None else export.verdict.notes
     terminal.show_notes(note for note in export.notes if note not in said)
-    terminal.say(f"Wrote {export.output}." + ("" if export else " Its recipe is not proven: give more images."))
+    unproven = f" {'Its recipe' if export.proof else 'It'} is not proven: give more images."
+    terminal.say(f"Wrote {export.output}." + ("" if export else unproven))

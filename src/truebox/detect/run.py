@@ -66,6 +66,9 @@ def run(
         _protect(out, model, overrides, listing)
         with listing.sample(0 if is_bundle(model) else MOST_IMAGES) as sample:
             resolved = resolve_alone(subject, overrides, sample, worker)
+        for flag, given in (("--iou", settings.iou), ("--batch", settings.batch)):
+            if given is not None and resolved.recipe is None:
+                log.warning("%s was not used: it is for a model, and not for saved results.", flag)
         if elsewhere:
             worker.close()
             running = stack.enter_context(elsewhere(resolved, listing, settings))
