@@ -1,6 +1,7 @@
 """What a person reads: help, tables, progress, and the flags and hints that could mislead."""
 
 import re
+import shlex
 import sys
 import threading
 from collections import defaultdict
@@ -133,6 +134,12 @@ def test_the_gate_s_flags_need_a_model_behind_an_aipp_file(cli, tmp_path):
     (tmp_path / "aipp.cfg").write_text("aipp_op { aipp_mode: static input_format: RGB888_U8 }")
     done = cli("aipp", "check", tmp_path / "aipp.cfg", "--min-agreement", 0.9)
     assert done.status == 2 and "--min-agreement needs a model" in done.err
+
+
+def test_a_suggested_command_survives_the_shell(cli, photos, tmp_path):
+    kit, glob = str(tmp_path / "my kit"), str(photos / "scene-000[01].jpg")
+    suggested = cli("kit", MODEL, "--images", glob, "-o", kit).out.splitlines()[-1]
+    assert shlex.split(suggested)[-3:] == [kit, "--images", glob] and f"'{glob}'" in suggested
 
 
 def test_diagnose_refuses_a_folder_as_its_report_before_it_works(cli, tmp_path):

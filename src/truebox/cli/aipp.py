@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import shlex
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -43,8 +44,9 @@ def make(
     terminal.say(f"Wrote {output}, for {camera.described} frames{shape}.", "bold")
     terminal.say(f"Recipe: {made.recipe}")
     terminal.show_notes(made.notes)
-    again = f"--input {frames}" + (f" --size {size}" if size else "")
-    terminal.say(f"It is not proven yet: truebox aipp check {output} --model {model} --images DIR {again}", whole=True)
+    again = ["aipp", "check", str(output), "--model", model, "--images", images or "DIR", "--input", frames]
+    again += ["--size", size] if size else []
+    terminal.say(f"It is not proven yet: truebox {shlex.join(again)}", whole=True)
 
 
 @app.command("check", cls=helping.Command)

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -28,5 +29,6 @@ def command(
         terminal.say(f"Recipe: {packed.recipe}")
         terminal.show_notes((*packed.notes, *(f"Left out {sentence}" for sentence in packed.left_out)))
         terminal.say("On the device, in that folder: python3 run.py --runtime onnxruntime (or openvino)")
-        terminal.say(f"Then copy it back: truebox verify {model} {output} --images {images}", whole=True)
+        verify = shlex.join(["truebox", "verify", model, str(output), "--images", images])
+        terminal.say(f"Then copy it back: {verify}", whole=True)
     return Status.SOME_SOURCES_FAILED if packed.left_out else Status.OK

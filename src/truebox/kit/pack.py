@@ -14,7 +14,7 @@ from truebox import __version__, progress
 from truebox.aipp.camera import Camera
 from truebox.aipp.file import Op
 from truebox.aipp.file import parse as parse_aipp
-from truebox.aipp.lint import runnable
+from truebox.aipp.lint import runnable_on
 from truebox.aipp.simulator import shoot
 from truebox.errors import BadInput
 from truebox.exporting.export import resolve_graph
@@ -112,7 +112,7 @@ def _aipp_of(plan: Plan, pre: Preprocessing, inputs: list[str]) -> tuple[Op, Cam
     if plan.aipp is None:
         return None
     file = parse_aipp(plan.aipp)
-    op = runnable(file, file.block_for(inputs, pre.tensor) or 0)
+    op = runnable_on(file, inputs, pre.tensor)
     camera = Camera.parse(plan.camera) if plan.camera else Camera.implied(op, pre.channels)
     if camera.input_format != op["input_format"]:
         raise BadInput(f"The frames are {camera.format}, but {op.said('input_format')}.", "Correct --input.")
