@@ -188,9 +188,10 @@ class Search:
 
     def _race(self, finalists: list[Attempt]) -> None:
         with ExitStack() as stack:
-            opened = [stack.enter_context(Isolated(attempt.compiled)) for attempt in finalists if attempt.compiled]
-            for running in opened:
-                self._track.warm_up(running)
+            with progress.task("Loading the finalists"):
+                opened = [stack.enter_context(Isolated(each.compiled)) for each in finalists if each.compiled]
+                for running in opened:
+                    self._track.warm_up(running)
             rounds = progress.track(range(_FINAL_ROUNDS), "Racing the finalists", _FINAL_ROUNDS)
             speeds = self._track.race(opened, rounds, self.deadline)
         before = finalists[0].timed
