@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Files are shared among the cores. Each process builds its own fixtures, so more than four gain little.
+SHARED := --numprocesses auto --maxprocesses 4 --dist loadfile
 
 .PHONY: demo test test-frameworks test-vendors test-gpu test-ascend lint
 
@@ -8,12 +10,12 @@ demo: $(VENV)/installed
 	$(BIN)/truebox demo -o truebox-demo
 
 test: $(VENV)/installed
-	$(BIN)/pytest
+	$(BIN)/pytest $(SHARED)
 
 # PyTorch and Paddle, each in an environment of its own. PyTorch's takes several GB.
 test-frameworks: $(VENV)/installed $(VENV)/framework-torch/installed $(VENV)/framework-paddle/installed
 	TRUEBOX_TEST_TORCH=$(VENV)/framework-torch/bin/python TRUEBOX_TEST_PADDLE=$(VENV)/framework-paddle/bin/python \
-		$(BIN)/pytest tests/frameworks
+		$(BIN)/pytest $(SHARED) tests/frameworks
 
 $(VENV)/framework-%/installed: tests/frameworks/requirements-%.txt | $(VENV)/installed
 	$(PYTHON) -m venv --clear $(@D)

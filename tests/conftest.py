@@ -4,6 +4,7 @@ from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import pytest
 from hypothesis import settings
@@ -18,6 +19,15 @@ settings.load_profile("quick")
 def _own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRUEBOX_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _own_runtimes():
+    """A runtime that one test registers is unknown to the workers of the next."""
+    from truebox.runtimes import RUNTIMES
+
+    with mock.patch.dict(RUNTIMES):
         yield
 
 

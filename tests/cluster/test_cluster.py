@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -51,6 +52,10 @@ def mixed(photos, clip, tmp_path):  # noqa: F811
     return folder
 
 
+def without_progress(err):
+    return [line for line in err.splitlines() if not re.match(r"\[\d+:\d\d\] ", line)]
+
+
 def test_two_nodes_give_the_local_records_though_one_is_killed_midway(nodes, cli, bundle, photos, tmp_path):
     (folder := tmp_path / "midway").mkdir()
     for index, photo in enumerate(sorted(photos.iterdir()) * 5):
@@ -66,7 +71,7 @@ def test_two_nodes_give_the_local_records_though_one_is_killed_midway(nodes, cli
         nodes.cluster.remove_node(doomed, allow_graceful=False)
     status, out, err = finish(process)
     assert status == 0 and "was lost" in err, err
-    assert all(line.startswith(("Recipe", "An actor", "Detecting")) for line in err.splitlines()[:-1]), err
+    assert all(line.startswith(("Recipe", "An actor")) for line in without_progress(err)[:-1]), err
     assert_same(records(out), records(local.out), "shelf://")
     for name in ("head", "doomed"):
         (shipped,) = (nodes.folder / name).glob("shipped/*/demo.truebox/plan.json")
@@ -165,7 +170,7 @@ def test_a_local_cluster_is_quiet_keeps_to_loopback_resumes_and_leaves_nothing(c
         time.sleep(0.3)
     status, printed, err = finish(process)
     assert (status, printed) == (3, "") and "after 20 from the earlier run" in err, err
-    said = [line for line in err.splitlines() if not line.startswith("Detecting")]
+    said = without_progress(err)
     assert len(said) == 4 and said[0].startswith("Recipe") and said[3] == "2 could not be done.", err
     assert_same(records(out.read_text()), records(local.read_text()))
     assert any("raylet" in each for each in commands.values())
