@@ -44,3 +44,11 @@ def test_rows_may_come_in_any_order_only_from_a_ranked_graph(flat):
 def test_a_spoilt_batch_fails(spoil):
     wanted = rows()
     assert compare(wanted, {name: spoil(array) for name, array in wanted.items()}, 2, ranked=True).fault
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1)])
+def test_a_quiet_line_of_a_map_is_measured_by_the_map_and_a_quiet_map_by_itself(order):
+    line, whole = np.full((2, 2, 8, 16, 16), 5, np.float32)
+    line[:, 3, 7] = whole[:, 3] = 0.1
+    for maps, differs in ((line.transpose(order), False), (whole.transpose(order), True)):
+        assert bool(compare({"maps": maps}, {"maps": maps + 0.001}, 2, ranked=False).fault) == differs

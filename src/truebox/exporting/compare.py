@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,12 +52,17 @@ def _numbers(array: Array) -> Array:
 
 
 def _scale(array: Array) -> Array:
-    """One output may hold pixels beside scores, so each value is measured by the smallest of its row and column."""
+    """One output may hold pixels beside scores, so each value is measured by the smallest of its row and column.
+
+    In a stack of maps, those are whole planes: one line of one map may be near zero, though rounded like the rest.
+    """
     sizes = np.abs(np.where(np.isfinite(array), array, 0))
     scale = np.full((1,) * array.ndim, sizes.max(initial=0))
-    for axis in range(array.ndim):
-        if array.shape[axis] > _SHORT_AXIS:
-            scale = np.minimum(scale, sizes.max(axis, keepdims=True))
+    inner = range(1, array.ndim)
+    lines = [(axis,) for axis in range(array.ndim)]
+    for axes in lines if array.ndim < 4 else [tuple(other for other in inner if other != axis) for axis in inner]:
+        if math.prod(array.shape[axis] for axis in axes) > _SHORT_AXIS:
+            scale = np.minimum(scale, sizes.max(axes, keepdims=True))
     return np.broadcast_to(np.maximum(scale, _FLOOR), array.shape)
 
 
