@@ -15,3 +15,12 @@ def test_the_demo_leaves_other_files_alone(tmp_path, capsys):
     (tmp_path / "model.onnx").write_text("mine")
     assert invoke(["demo", "-o", str(tmp_path)]) == 2
     assert (tmp_path / "model.onnx").read_text() == "mine"
+
+
+def test_an_interrupted_demo_has_not_failed(monkeypatch, capsys):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("truebox.cli.demo._lay_out", lambda: None)
+    monkeypatch.setattr("truebox.cli.options.batches", interrupt)
+    assert invoke(["demo"]) == 130 and "expected" not in capsys.readouterr().out

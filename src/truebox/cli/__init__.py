@@ -45,7 +45,7 @@ COMMANDS: dict[str, Callable[..., object]] = {
     "kit": kit.command,
     "doctor": doctor.command,
 }
-_INTERRUPTED, _PIPE_CLOSED, _BUG = 130, 141, 70
+INTERRUPTED, _PIPE_CLOSED, _BUG = 130, 141, 70
 
 app = typer.Typer(
     cls=helping.Group,
@@ -86,7 +86,7 @@ def invoke(arguments: list[str]) -> int:
         with terminal.attached():
             return int(app(arguments, prog_name="truebox", standalone_mode=False) or Status.OK)
     except (KeyboardInterrupt, typer.Abort):
-        return _INTERRUPTED
+        return INTERRUPTED
     except (BrokenPipeError, SystemExit) as raised:
         if not isinstance(raised, BrokenPipeError) and not isinstance(raised.__context__, BrokenPipeError):
             raise  # typer and rich each turn a closed pipe into status 1, which here means a failed verdict

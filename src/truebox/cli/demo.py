@@ -30,7 +30,7 @@ def command(
     as_json: options.Json = False,
 ) -> int:
     """Try truebox on a tiny built-in detector, offline."""
-    from truebox.cli import app
+    from truebox.cli import INTERRUPTED, app
 
     steps = []
     with ExitStack() as stack:
@@ -42,6 +42,8 @@ def command(
         for title, line, expected in _STEPS:
             terminal.say(f"\n{title}:\n$ truebox {line}", "bold cyan", whole=True)
             status = int(app(shlex.split(line), standalone_mode=False) or 0)
+            if status == INTERRUPTED:  # typer's word for Ctrl-C
+                raise KeyboardInterrupt
             steps.append({"command": f"truebox {line}", "status": status, "expected": expected})
             if status != expected:
                 terminal.say(f"That ended with status {status}, where {expected} was expected.", "red")
