@@ -48,11 +48,9 @@ def choose(engine: Engine, plan: Plan, recipes: Sequence[Recipe], items: Sequenc
     if not (steadily or totals[best] > 2 * totals[0] + 0.25):
         best = 0
     rival = max((index for index in range(len(recipes)) if index != best), key=lambda index: totals[index])
-    return _because(
-        recipes[best],
-        f"of {len(recipes)} recipes tried on {len(rows)} images, its repeatable detections scored "
-        f"{totals[best]:.1f}, against {totals[rival]:.1f} for the best other",
-    )
+    tried = f"of {len(recipes)} recipes tried on {len(rows)} images"
+    outcome = "it finds the most" if totals[best] > totals[rival] else "it is the usual one, and none is clearly better"
+    return _because(recipes[best], f"{tried}, {outcome} ({totals[best]:.1f} against {totals[rival]:.1f})")
 
 
 def _because(recipe: Recipe, reason: str) -> Recipe:
