@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import subprocess
+import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -56,10 +57,20 @@ def fidelity(bench: Bench, models: list[str], rounds: int) -> None:
     rows = []
     for name in models:
         bundle, built = bench.bundle(name)
-        first = [_seconds(*TRUEBOX, "run", bundle, bench.files()[0]) for _ in range(rounds)]
         checks = [bench.gate(name, bundle), bench.accuracy(name, bundle)]
-        rows.append([name, *checks, f"{built['seconds']:.0f} s", f"{median(first):.2f} s"])
-    table(["model", "gate on unseen images", "mAP", "build", "`run` on one image, start to exit"], rows)
+        rows.append([name, *checks, f"{built['seconds']:.0f} s"])
+    table(["model", "gate on unseen images", "mAP", "build"], rows)
+
+
+def start(bench: Bench, models: list[str], rounds: int) -> None:
+    """`run` on one image, from the command's start to its exit."""
+    rows = []
+    for name in models:
+        command = (*TRUEBOX, "run", bench.bundle(name)[0], bench.files()[0])
+        with tempfile.TemporaryDirectory() as cache:
+            cold, *warm = (_seconds(command, cache) for _ in range(1 + rounds))
+        rows.append([name, f"{median(warm):.2f} s", f"{cold:.2f} s"])
+    table(["model", "first result", "with an empty cache"], rows)
 
 
 def latency(bench: Bench, models: list[str], rounds: int) -> None:
@@ -115,13 +126,13 @@ def _enlarge(files: list[Path], folder: Path) -> None:
         cv2.imwrite(str(folder / path.name), image, [cv2.IMWRITE_JPEG_QUALITY, 92])
 
 
-def _seconds(*command: object) -> float:
+def _seconds(command: tuple[object, ...], cache: str) -> float:
     started = time.perf_counter()
-    subprocess.run(list(map(str, command)), check=True, capture_output=True)
+    subprocess.run(list(map(str, command)), check=True, capture_output=True, env={**os.environ, "TRUEBOX_CACHE": cache})
     return time.perf_counter() - started
 
 
-PARTS = {part.__name__: part for part in (throughput, fidelity, latency, large, scaling)}
+PARTS = {part.__name__: part for part in (throughput, fidelity, start, latency, large, scaling)}
 
 if __name__ == "__main__":
     options = parser(__doc__)

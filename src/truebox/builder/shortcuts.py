@@ -30,11 +30,12 @@ def shape_gears(search: Search, prepared: Prepared, plan: Plan) -> Iterator[Prop
     if prepared.cell is None or max(plan.batch_gears) > 1:
         return
     places = _exercised(search, plan)
-    for margin in (0, 32):
-        gears = (
-            best_gears([trimmed(each, prepared.cell, margin) for each in places], places[0].canvas) if places else ()
-        )
-        if gears:
+    needs = {margin: [trimmed(each, prepared.cell, margin) for each in places] for margin in (0, 16, 32)}
+    least, between, most = (sum(height * width for height, width in each) for each in needs.values())
+    if not 1.02 * least < between < 0.98 * most:  # padding goes in whole cells, so it may be one of the others again
+        del needs[16]
+    for margin, canvases in needs.items():
+        if gears := best_gears(canvases, places[0].canvas) if places else ():
             name = f"gears+{margin}" if margin else "gears"
             yield name, plan.then("free-size").but(shape_gears=gears, gear_margin=margin)
 
