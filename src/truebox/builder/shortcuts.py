@@ -66,7 +66,7 @@ def decoding_scales(search: Search, prepared: Prepared, plan: Plan) -> Iterator[
     if sum(scale >= 2 for scale in spare) < len(search.lab.sample.judging) / 10:
         return
     proposed = set()
-    for least_spare in (1, 2):  # the second decodes at twice the size needed, and so changes the pixels less
+    for least_spare in (1, 2, 4):  # the later ones decode larger than is needed, and so change the pixels less
         counts = Counter(max((s for s in (2, 4, 8) if s * least_spare <= scale), default=1) for scale in spare)
         scales = tuple(sorted(scale for scale, count in counts.items() if scale > 1 and count >= _LEAST_IMAGES))
         if scales and scales not in proposed:
