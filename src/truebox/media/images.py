@@ -33,11 +33,17 @@ class Picture:
     reduction: int = 1
 
 
-def read_picture(content: Content, *, enough: Callable[[int, int], tuple[int, int]] | None = None) -> Picture:
+def read_picture(
+    content: Content,
+    *,
+    enough: Callable[[int, int], tuple[int, int]] | None = None,
+    scratch: jpeg.Scratch | None = None,
+) -> Picture:
     """Decodes by content, whatever the extension. Raises `BadInput` rather than return part of an image.
 
     `enough(width, height)` is the (width, height) that the caller needs. Given it, a JPEG is decoded at the
     smallest of 1/2, 1/4 and 1/8 scale that is at least that large, which is several times quicker.
+    With a `scratch`, the pixels last only until this thread reads its next picture with it.
     """
     if isinstance(content, np.ndarray):
         check_pixels(content)
@@ -55,7 +61,7 @@ def read_picture(content: Content, *, enough: Callable[[int, int], tuple[int, in
     if enough is not None:
         least_width, least_height = enough(width, height)
         reduction = next((r for r in (8, 4, 2) if width >= r * least_width and height >= r * least_height), 1)
-    pixels = jpeg.decode(data, header, reduction)
+    pixels = jpeg.decode(data, header, reduction, scratch)
     if pixels is None:
         from truebox.media import raster
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
+import threading
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 import simplejpeg
 
 from truebox.errors import BadInput
@@ -19,6 +21,24 @@ _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _SEQUENTIAL = (0xC0, 0xC1)
 _SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]")
 _HARMLESS = re.compile("extraneous bytes|Unknown Adobe color transform")
+_WORTH_KEEPING = range(8 * 2**20, 160 * 2**20)  # bytes: less is recycled by the allocator, and more is too much to hold
+
+
+class Scratch(threading.local):
+    """Memory that each thread decodes its large images into, since fresh pages add an eighth to the time."""
+
+    _memory = np.empty(0, np.uint8)
+
+    def take(self, size: int) -> Array | None:
+        if size not in _WORTH_KEEPING:
+            return None
+        if len(self._memory) < size:
+            self._memory = np.empty(size, np.uint8)
+        return self._memory
+
+    def detached(self, pixels: Array) -> Array:
+        """The same pixels, safe from this thread's next image."""
+        return pixels.copy() if np.may_share_memory(pixels, self._memory) else pixels
 
 
 class Header(NamedTuple):
@@ -44,10 +64,11 @@ def read_header(data: bytes) -> Header:
     return Header(int.from_bytes(frame[3:5]), int.from_bytes(frame[1:3]), frame[5], orientation or 1, sequential)
 
 
-def decode(data: bytes, header: Header, reduction: int) -> Array | None:
+def decode(data: bytes, header: Header, reduction: int, scratch: Scratch | None = None) -> Array | None:
     """RGB pixels as stored, or None for a whole JPEG of a kind that is left to Pillow."""
+    size = -(-header.width // reduction) * -(-header.height // reduction) * max(3, header.channels)
     try:
-        pixels = _decode(data, header, reduction, strict=True)
+        pixels = _decode(data, header, reduction, strict=True, memory=scratch.take(size) if scratch else None)
     except ValueError:
         pixels = None
     else:
@@ -70,7 +91,7 @@ def decode(data: bytes, header: Header, reduction: int) -> Array | None:
     return pixels if header.channels != 4 else None
 
 
-def _decode(data: bytes, header: Header, reduction: int, *, strict: bool) -> Array:
+def _decode(data: bytes, header: Header, reduction: int, *, strict: bool, memory: Array | None = None) -> Array:
     width, height = (-(-side // reduction) if reduction > 1 else 0 for side in (header.width, header.height))
     return simplejpeg.decode_jpeg(
         data,
@@ -80,6 +101,7 @@ def _decode(data: bytes, header: Header, reduction: int, *, strict: bool) -> Arr
         min_width=width,
         min_height=height,
         min_factor=reduction,
+        buffer=memory,
         strict=strict,
     )
 
