@@ -17,14 +17,15 @@ def feed(
     canvases: Array,
     places: Sequence[Placement],
     stage: Callable[[Array], Array] | None = None,
+    conf: float = 0.0,
 ) -> Tensors:
     """`canvases` is RGB uint8 [batch, height, width, 3], and `dtypes` gives each input's element type.
 
-    A `stage` makes the image's tensor in the recipe's place.
+    A `stage` makes the image's tensor in the recipe's place. `conf` is the least score that will be read.
     """
     tensors = {pre.tensor: stage(canvases) if stage else image_tensor(pre, dtypes[pre.tensor], canvases)}
     for name, kind in pre.side_inputs.items():
-        tensors[name] = np.array([_side_input(kind, place) for place in places], dtypes[name])
+        tensors[name] = np.array([_side_input(kind, place, conf) for place in places], dtypes[name])
     return tensors
 
 
@@ -42,7 +43,9 @@ def image_tensor(pre: Preprocessing, dtype: str, canvases: Array) -> Array:
     return np.ascontiguousarray(pixels[0] if pre.layout == "chw" else pixels, dtype)
 
 
-def _side_input(kind: SideInput, place: Placement) -> Sequence[float] | Array:
+def _side_input(kind: SideInput, place: Placement, conf: float) -> Sequence[float] | Array:
+    if kind == "score-threshold":
+        return [conf]
     if kind == "pixel-mask":
         mask = np.zeros(place.canvas, np.uint8)
         mask[place.top : place.top + place.resized_height, place.left : place.left + place.resized_width] = 1

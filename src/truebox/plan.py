@@ -51,8 +51,9 @@ class Plan(Data):
 
     @property
     def shortcuts(self) -> int:
-        """How many of the three it takes."""
-        return sum(map(bool, (self.shape_gears, self.decoding_scales, self.fast_resize)))
+        """How many of the three it takes, and the rewrite that leaves cells out."""
+        sparse = any(step.name == "sparse-boxes" for step in self.rewrites)
+        return sum(map(bool, (self.shape_gears, self.decoding_scales, self.fast_resize, sparse)))
 
     def then(self, name: str, **options: JsonValue) -> Plan:
         """A copy with one more rewrite."""

@@ -18,6 +18,7 @@ SideInput = Literal[
     "scale-hw",
     "scale-wh",
     "pixel-mask",
+    "score-threshold",
 ]
 BoxFormat = Literal["xyxy", "cxcywh", "xywh"]
 BoxSpace = Literal["network", "unit", "original"]

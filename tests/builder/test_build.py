@@ -26,14 +26,8 @@ def no_clock(warm, monkeypatch):
 
     def speed(running):
         plan = running.subject.plan
-        gains = (
-            plan.shape_gears,
-            plan.decoding_scales,
-            plan.fast_resize,
-            plan.precision != "fp32",
-            plan.precision == "int8",
-        )
-        rate = 100 * 1.5 ** sum(map(bool, gains)) * (1.3 if plan.runtime == "openvino" else 1)
+        gains = plan.shortcuts + (plan.precision != "fp32") + (plan.precision == "int8")
+        rate = 100 * 1.5**gains * (1.3 if plan.runtime == "openvino" else 1)
         return Speed(rate, 1000 / rate)
 
     monkeypatch.setattr(Search, "_time", lambda self, running, rival: speed(running))
@@ -89,6 +83,14 @@ def test_shape_gears_are_those_that_the_images_exercise(yolo, tmp_path, no_tunin
             (result,) = fast.stream([image])
             assert result.via == (f"shape gear {via}",) and len(result.detections)
             np.testing.assert_allclose(result.detections.boxes, plain(image).boxes, atol=0.05)
+
+
+def test_boxes_are_made_sparse_where_they_have_layers_of_their_own(photos, tmp_path, no_tuning):
+    model = write_yolo(tmp_path / "m.onnx", "yolov8-deep")
+    assert truebox.build(model, photos, tmp_path / "b", **CHEAP).chosen.name.endswith("sparse boxes")
+    assert "Feed `score_threshold` the least score" in (tmp_path / "b/README.md").read_text()
+    assert truebox.verify(model, tmp_path / "b", photos)
+    assert "sparse" not in truebox.build(model, photos, tmp_path / "c", keep_io=True, **CHEAP).chosen.name
 
 
 def test_a_rare_shape_gets_no_gear():

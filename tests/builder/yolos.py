@@ -43,6 +43,12 @@ class Net:
             weights -= weights.mean(axis=(1, 2, 3), keepdims=True)
         return self.op("Conv", x, weights, np.zeros(outputs) + bias, strides=[stride, stride])
 
+    def block(self, x):
+        """A padded 3x3 convolution and SiLU. Its bias makes a zero from padding differ from one from a blank cell."""
+        weights = self.random.normal(0, 1.4 / (WIDTH * 9) ** 0.5, (WIDTH, WIDTH, 3, 3))
+        x = self.op("Conv", x, weights, self.random.normal(0, 0.5, WIDTH), pads=[1, 1, 1, 1])
+        return self.op("Mul", x, self.op("Sigmoid", x))
+
     def grid(self, stride):
         rows, columns = (side // stride for side in self.size)
         return np.stack(np.meshgrid(np.arange(columns), np.arange(rows)), -1).astype(float)
@@ -79,15 +85,18 @@ def _yolox(net, classes):
     return net.op("Transpose", net.op("Concat", *rows, axis=2), perm=[0, 2, 1])
 
 
-def _yolov8(net, classes, plain_distances=False):
-    def branch(count, **options):
-        maps = [net.op("Reshape", net.conv(net.maps[s], WIDTH, count, **options), [1, count, -1]) for s in STRIDES]
+def _yolov8(net, classes, plain_distances=False, box_blocks=0):
+    def branch(count, blocks=0, **options):
+        maps = [net.maps[stride] for stride in STRIDES]
+        for _ in range(blocks):
+            maps = [net.block(x) for x in maps]
+        maps = [net.op("Reshape", net.conv(x, WIDTH, count, **options), [1, count, -1]) for x in maps]
         return net.op("Concat", *maps, axis=2)
 
     if plain_distances:
         sides = branch(4, bias=2, gain=0.2)
     else:
-        bins = net.op("Transpose", net.op("Reshape", branch(16), [1, 4, 4, -1]), perm=[0, 2, 1, 3])
+        bins = net.op("Transpose", net.op("Reshape", branch(16, box_blocks), [1, 4, 4, -1]), perm=[0, 2, 1, 3])
         means = net.op("Conv", net.op("Softmax", bins, axis=1), np.arange(4.0).reshape(1, 4, 1, 1))
         sides = net.op("Reshape", means, [1, 4, -1])
     centres = np.concatenate([net.grid(s).reshape(-1, 2) + 0.5 for s in STRIDES]).T[None]
@@ -106,7 +115,12 @@ def _yolo26(net, classes):
     return _yolov8(net, classes, plain_distances=True)
 
 
-HEADS = {"yolov5": _yolov5, "yolox": _yolox, "yolov8": _yolov8, "yolo26": _yolo26}
+def _yolov8_deep(net, classes):
+    """Boxes have two layers of their own, as in a real one."""
+    return _yolov8(net, classes, box_blocks=2)
+
+
+HEADS = {"yolov5": _yolov5, "yolox": _yolox, "yolov8": _yolov8, "yolov8-deep": _yolov8_deep, "yolo26": _yolo26}
 
 
 def write_yolo(path, family, classes=3, size=(256, 256)):

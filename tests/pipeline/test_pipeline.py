@@ -2,6 +2,7 @@ import itertools
 import threading
 import time
 
+import cv2
 import pytest
 
 from tests.pipeline.fragile import RECIPE, Fragile, Shades, grey, shades
@@ -12,6 +13,7 @@ from truebox.pipeline.ordered import ordered_map
 from truebox.pipeline.pipeline import Pipeline
 from truebox.pipeline.subject import Settings
 from truebox.plan import Plan
+from truebox.tensors import TensorSpec
 
 
 def test_results_keep_order_when_later_jobs_finish_first():
@@ -94,3 +96,11 @@ def test_a_source_that_fails_in_the_middle_of_a_batch_keeps_the_results_before_i
 def test_a_recipe_with_other_tensor_names_is_refused(names, words):
     with pytest.raises(BadInput, match=words):
         Pipeline(Shades({}, 1), RECIPE.renamed(names), Plan(recipe=RECIPE))
+
+
+def test_large_jpegs_that_need_no_resizing_do_not_overwrite_each_other():
+    """They are decoded into the same memory, and here the decoded pixels are the canvas."""
+    engine, recipe = Shades({}, 10), RECIPE.fed(size=(1800, 1800))
+    engine.inputs = (TensorSpec("x", "uint8", (None, 1800, 1800, 3)),)
+    files = [Item("", "", cv2.imencode(".jpg", item.content)[1].tobytes()) for item in grey([50, 200], 1800)]
+    assert shades(Pipeline(engine, recipe, Plan(recipe=recipe)).several(files, Settings())) == [50, 200]

@@ -25,9 +25,10 @@ class Target:
     at_the_ends: tuple[str, ...] = ("cut-head", "uint8-input", "pair-pixels")
     last: tuple[Step, ...] = ()
     takes_any_size: bool = True
+    skips_cells: bool = False
 
 
-_CPU = Target()
+_CPU = Target(skips_cells=True)
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Prepared:
     is_quantised: bool
     takes_batches: bool
     cell: int | None = None
+    skips_cells: bool = False
 
 
 def prepare(model: Planned, wishes: Wishes, tuned: bool, target: Target = _CPU) -> Prepared:
@@ -80,5 +82,8 @@ def prepare(model: Planned, wishes: Wishes, tuned: bool, target: Target = _CPU) 
     subject = model.but(rewrites=tuple(steps), batch_gears=wishes.batches or (1,))
     is_quantised, takes_batches = signature_of(draft.model).is_quantised, declared_batch(draft) is None
     has_padding = draft.recipe.preprocessing.geometry.startswith("letterbox")
-    any_size = tuned and target.takes_any_size and has_padding and not wishes.keep_io and applies("free-size")
-    return Prepared(subject, is_quantised, takes_batches, coarsest_stride(draft.recipe) if any_size else None)
+    reshaped = tuned and not wishes.keep_io
+    any_size = reshaped and target.takes_any_size and has_padding and applies("free-size")
+    cell = coarsest_stride(draft.recipe) if any_size else None
+    skips_cells = reshaped and target.skips_cells and applies("sparse-boxes")
+    return Prepared(subject, is_quantised, takes_batches, cell, skips_cells)

@@ -229,7 +229,7 @@ class Search:
 
 
 def _without_shortcuts(plan: Plan) -> Plan:
-    rewrites = tuple(step for step in plan.rewrites if step.name != "free-size")
+    rewrites = tuple(step for step in plan.rewrites if step.name not in ("free-size", "sparse-boxes"))
     return plan.but(rewrites=rewrites, shape_gears=(), gear_margin=0, decoding_scales=(), fast_resize=False)
 
 

@@ -80,6 +80,11 @@ def faster_filter(search: Search, prepared: Prepared, plan: Plan) -> Iterator[Pr
         yield "fast resize", plan.but(fast_resize=True)
 
 
+def sparse_boxes(search: Search, prepared: Prepared, plan: Plan) -> Iterator[Proposal]:
+    if prepared.skips_cells and plan.precision != "int8":
+        yield "sparse boxes", plan.then("sparse-boxes")
+
+
 def batching(search: Search, prepared: Prepared, plan: Plan) -> Iterator[Proposal]:
     fixed_canvas = plan.recipe.preprocessing.has_fixed_canvas and not plan.shape_gears
     if prepared.takes_batches and fixed_canvas and search.wishes.goal == "throughput" and not search.wishes.batches:
@@ -95,7 +100,7 @@ def other_threads(search: Search, prepared: Prepared, plan: Plan) -> Iterator[Pr
         yield f"{cores // 2} of {cores} threads", plan.but(threads=cores // 2)
 
 
-BEFORE_INT8: tuple[Shortcut, ...] = (decoding_scales, shape_gears, faster_filter)
+BEFORE_INT8: tuple[Shortcut, ...] = (decoding_scales, shape_gears, faster_filter, sparse_boxes)
 AFTER_INT8: tuple[Shortcut, ...] = (batching, other_threads)
 
 

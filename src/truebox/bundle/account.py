@@ -111,6 +111,8 @@ def _feeding(pre: Preprocessing, frames: str | None) -> Iterator[str]:
         quantity, order = kind.split("-")
         if kind == "pixel-mask":
             yield f"Feed `{name}` a map of the canvas, with 1 on the image and 0 on the padding."
+        elif kind == "score-threshold":
+            yield f"Feed `{name}` the least score that you will keep. Boxes are computed only where a score reaches it."
         else:
             yield f"Feed `{name}` {_SIDE_INPUTS[quantity]} ({'height, width' if order == 'hw' else 'width, height'})."
 

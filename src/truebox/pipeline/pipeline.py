@@ -21,6 +21,7 @@ from truebox.errors import BadInput, Refused
 from truebox.families.decode import begin_decoding
 from truebox.feeding import feed
 from truebox.media.images import read_picture
+from truebox.media.jpeg import Scratch
 from truebox.media.resize import paint
 from truebox.media.sources import Item
 from truebox.pipeline.frames import Frames
@@ -65,6 +66,7 @@ class Pipeline(Running):
         self._frames = None if plan.aipp is None else Frames(plan, recipe.preprocessing, engine)
         self._fixed_batch = self._declared_batch()
         self._portion = 1
+        self._scratch = Scratch()
         self._cell = coarsest_stride(recipe)
         cores = machine.cores()
         streams = plan.streams or engine.streams or plan.share(cores)[0]
@@ -141,8 +143,9 @@ class Pipeline(Running):
             return work
         pre, plan = self.recipe.preprocessing, self.plan
         started = time.perf_counter()
+        enough = self._enough if plan.decoding_scales else None
         try:
-            picture = read_picture(work.item.content, enough=self._enough if plan.decoding_scales else None)
+            picture = read_picture(work.item.content, enough=enough, scratch=self._scratch)
         except BadInput as error:
             work.error = error.message
             return work
@@ -153,7 +156,8 @@ class Pipeline(Running):
             work.via += (f"shape gear {work.place.canvas_height}x{work.place.canvas_width}",)
         if plan.decoding_scales:
             work.via += (f"decoding scale 1/{picture.reduction}",)
-        work.pixels = paint(picture.pixels, work.place, pre.filter, pre.pad_value, fast=plan.fast_resize)
+        canvas = paint(picture.pixels, work.place, pre.filter, pre.pad_value, fast=plan.fast_resize)
+        work.pixels = self._scratch.detached(canvas)
         self.seconds["decoding"] += decoded - started
         self.seconds["resizing"] += time.perf_counter() - decoded
         return work
@@ -166,7 +170,7 @@ class Pipeline(Running):
     def _detect(self, group: list[_Work], recipe: Recipe, settings: Settings) -> None:
         gear = self._gear(len(group), settings)
         started = time.perf_counter()
-        inputs = self._feed(group, gear)
+        inputs = self._feed(group, gear, settings.conf)
         fed = time.perf_counter()
         infer = self._streams.take()
         try:
@@ -197,12 +201,12 @@ class Pipeline(Running):
         if not any(work.error for work in group):
             raise Refused(f"The model runs single images but not {gear} at once. {failure}", "Use --batch 1.")
 
-    def _feed(self, group: list[_Work], gear: int) -> Tensors:
+    def _feed(self, group: list[_Work], gear: int, conf: float = 0.0) -> Tensors:
         padded = group + [group[-1]] * (gear - len(group))
         canvases = [work.pixels for work in padded if work.pixels is not None]
         batch = canvases[0][None] if gear == 1 else np.stack(canvases)
         places = [work.place for work in padded if work.place]
-        return feed(self.recipe.preprocessing, self._dtypes, batch, places, self._frames)
+        return feed(self.recipe.preprocessing, self._dtypes, batch, places, self._frames, conf)
 
     def _gear(self, images: int, settings: Settings) -> int:
         gears = (*self.plan.batch_gears, settings.batch or 1)

@@ -41,7 +41,7 @@ def repairs(clues: Clues) -> Iterator[Change]:
 
 def _sizes(clues: Clues) -> dict[str, str]:
     side_inputs = clues.recipe.preprocessing.side_inputs if clues.recipe else {}
-    return {name: holds for name, holds in side_inputs.items() if holds != "pixel-mask"}
+    return {name: holds for name, holds in side_inputs.items() if holds.endswith(("-wh", "-hw"))}
 
 
 def _swap(name: str, holds: str) -> Change:

@@ -40,6 +40,7 @@ REWRITES: dict[str, str] = {
     "uint8-input": "uint8_input:uint8_input",
     "pair-pixels": "pair_pixels:pair_pixels",
     "free-size": "free_size:free_size",
+    "sparse-boxes": "sparse_boxes:sparse_boxes",
     "int8": "int8:int8",
     "narrow-types": "narrow_types:narrow_types",
     "one-opset": "one_opset:one_opset",
