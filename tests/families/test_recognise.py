@@ -1,4 +1,5 @@
 import pickle
+from collections import Counter
 
 import numpy as np
 import onnx_ir as ir
@@ -12,10 +13,13 @@ from truebox.demo import MODEL
 from truebox.errors import BadInput, Declined, Refused
 from truebox.families.classes import class_count
 from truebox.families.recognise import Recognition, UnknownGraph
+from truebox.families.unknown import starter_recipe
 from truebox.graph import edit
 from truebox.graph.files import graph_bytes, load_graph
 from truebox.graph.rewrites import cut_efficient_nms, cut_full_masks
+from truebox.graph.signature import Signature
 from truebox.recipe import Nms, Recipe
+from truebox.tensors import TensorSpec
 
 
 def made(name, **metadata):
@@ -156,6 +160,12 @@ def test_an_unknown_graph_gets_its_signature_and_a_recipe_that_runs():
     recipe = Recipe.model_validate(yaml.safe_load(error.hint))
     recognition = Recognition((recipe,))
     assert detector(model, recognition)(np.zeros((128, 192, 3), np.uint8)).boxes.tolist() == [[28, 22, 60, 50]]
+
+
+def test_a_starter_recipe_takes_a_last_axis_of_three_for_colours():
+    inputs = (TensorSpec("x", "uint8", (1, 96, 128, 3)), TensorSpec("prompt", "float32", (1, 1)))
+    guess = Recipe.model_validate(yaml.safe_load(starter_recipe(Signature(inputs, (), {}, Counter(), 17))))
+    assert (guess.preprocessing.layout, guess.preprocessing.size) == ("nhwc", (96, 128))
 
 
 def test_a_graph_with_no_image_input_is_unknown():

@@ -28,7 +28,8 @@ def starter_recipe(signature: Signature) -> str:
     """A valid recipe file with the graph's names in it. All else is a guess, for the user to correct."""
     found = inputs_of(signature)
     widest = max(signature.inputs, key=lambda spec: len(spec.shape), default=None)
-    image, layout, known = (found[0], found[1].layout, found[1].side_inputs) if found else (widest, "nchw", {})
+    guess = "nhwc" if widest and widest.shape[3:] == (3,) else "nchw"
+    image, layout, known = (found[0], found[1].layout, found[1].side_inputs) if found else (widest, guess, {})
     sides = () if image is None else image.shape[1:3] if layout == "nhwc" else image.shape[-2:]
     size = [side or 640 for side in sides] if len(sides) == 2 else [640, 640]
     side_inputs = {spec.name: known.get(spec.name, "original-hw") for spec in signature.inputs if spec != image}
