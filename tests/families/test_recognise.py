@@ -164,7 +164,8 @@ def test_an_unknown_graph_gets_its_signature_and_a_recipe_that_runs():
 
 def test_a_starter_recipe_takes_a_last_axis_of_three_for_colours():
     inputs = (TensorSpec("x", "uint8", (1, 96, 128, 3)), TensorSpec("prompt", "float32", (1, 1)))
-    guess = Recipe.model_validate(yaml.safe_load(starter_recipe(Signature(inputs, (), {}, Counter(), 17))))
+    outputs = (TensorSpec("y", "float32", (1, 77, 7)),)
+    guess = Recipe.model_validate(yaml.safe_load(starter_recipe(Signature(inputs, outputs, {}, Counter(), 17))))
     assert (guess.preprocessing.layout, guess.preprocessing.size) == ("nhwc", (96, 128))
 
 
