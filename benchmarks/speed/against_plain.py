@@ -11,9 +11,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import geometric_mean, median
 
-import cv2
-import numpy as np
 from common import MODELS, TRUEBOX, Bench, parser, table
+from enlarging import enlarged
 from runners import Runner, race, ratio
 
 
@@ -87,16 +86,15 @@ def latency(bench: Bench, models: list[str], rounds: int) -> None:
 
 
 def large(bench: Bench, models: list[str], rounds: int) -> None:
-    for folder in ("seen", "unseen"):
-        _enlarge(bench.files(folder)[:60], bench.work / f"{folder}-12mp")
+    bench = enlarged(bench)
     rows = []
     for name in models:
-        bundle, built = bench.bundle(name, "seen-12mp")
-        rates = contest(bench, name, {"run": ("truebox", bundle, "isolated")}, bench.files("unseen-12mp")[:30], rounds)
+        bundle, built = bench.bundle(name)
+        rates = contest(bench, name, {"run": ("truebox", bundle, "isolated")}, bench.files()[:30], rounds)
         speeds = [f"{median(rates[who]):.1f}" for who in ("plain", "run")]
-        gate = bench.gate(name, bundle, "unseen-12mp")
-        rows.append([name, built["chosen"]["name"], *speeds, f"{ratio(rates['run'], rates['plain']):.2f}x", gate])
-    table(["model", "plan", "plain script", "truebox", "ratio", "gate on unseen images"], rows)
+        checks = [bench.gate(name, bundle), bench.accuracy(name, bundle)]
+        rows.append([name, built["chosen"]["name"], *speeds, f"{ratio(rates['run'], rates['plain']):.2f}x", *checks])
+    table(["model", "plan", "plain script", "truebox", "ratio", "gate on unseen images", "mAP"], rows)
 
 
 def scaling(bench: Bench, models: list[str], rounds: int) -> None:
@@ -112,18 +110,6 @@ def scaling(bench: Bench, models: list[str], rounds: int) -> None:
             [name, *(f"{median(each):.0f}" for each in rates.values()), f"{ratio(rates['two'], rates['one']):.2f}x"]
         )
     table(["model", "one core", "two cores", "ratio"], rows)
-
-
-def _enlarge(files: list[Path], folder: Path) -> None:
-    """12 megapixels, with a camera's grain, so that the files are of a camera's size and as slow to decode."""
-    folder.mkdir(exist_ok=True)
-    grain = np.random.default_rng(0).normal(0, 2.5, 12_100_000).astype(np.float32)
-    for path in (path for path in files if not (folder / path.name).exists()):
-        image = cv2.imread(str(path))
-        scale = (12e6 / image.shape[0] / image.shape[1]) ** 0.5
-        image = cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC)
-        image = (image + grain[: image[..., 0].size].reshape(*image.shape[:2], 1)).round().clip(0, 255).astype(np.uint8)
-        cv2.imwrite(str(folder / path.name), image, [cv2.IMWRITE_JPEG_QUALITY, 92])
 
 
 def _seconds(command: tuple[object, ...], cache: str) -> float:

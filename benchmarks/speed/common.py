@@ -44,7 +44,11 @@ class Bench:
     def of(cls, arguments: argparse.Namespace) -> Bench:
         if arguments.data is None:
             sys.exit("Give --data, or set TRUEBOX_TEST_DATA.")
-        bench = cls(Path(arguments.data).resolve(), arguments.work.resolve())
+        return cls.split(Path(arguments.data).resolve(), arguments.work.resolve())
+
+    @classmethod
+    def split(cls, data: Path, work: Path) -> Bench:
+        bench = cls(data, work)
         images = sorted((bench.data / "coco/images").iterdir())
         seen = {images[index * len(images) // 100] for index in range(100)}
         for image in images:
@@ -56,21 +60,21 @@ class Bench:
     def model(self, name: str) -> Path:
         return self.data / "models" / f"{name}.onnx"
 
-    def files(self, folder: str = "unseen") -> list[Path]:
-        return sorted((self.work / folder).iterdir())
+    def files(self) -> list[Path]:
+        return sorted((self.work / "unseen").iterdir())
 
-    def bundle(self, name: str, images: str = "seen", goal: str = "throughput") -> tuple[Path, dict[str, Any]]:
+    def bundle(self, name: str, goal: str = "throughput") -> tuple[Path, dict[str, Any]]:
         """The bundle, and the build's JSON with its `seconds`."""
-        bundle = self.work / f"{name}-{images}-{goal}.truebox"
+        bundle = self.work / f"{name}-seen-{goal}.truebox"
         record = bundle.with_suffix(".json")
         if not record.exists():
             started = time.monotonic()
-            built = truebox("build", self.model(name), "--images", self.work / images, "-o", bundle, "--goal", goal)
+            built = truebox("build", self.model(name), "--images", self.work / "seen", "-o", bundle, "--goal", goal)
             record.write_text(json.dumps(built | {"seconds": time.monotonic() - started}, indent=1))
         return bundle, json.loads(record.read_text())
 
-    def gate(self, name: str, bundle: Path, images: str = "unseen") -> str:
-        verdict = truebox("verify", self.model(name), bundle, "--images", self.work / images)
+    def gate(self, name: str, bundle: Path) -> str:
+        verdict = truebox("verify", self.model(name), bundle, "--images", self.work / "unseen")
         return f"{verdict['verdict']} {verdict['agreement']:.3f}"
 
     def accuracy(self, name: str, bundle: Path) -> str:
