@@ -60,8 +60,8 @@ class Bench:
     def model(self, name: str) -> Path:
         return self.data / "models" / f"{name}.onnx"
 
-    def files(self) -> list[Path]:
-        return sorted((self.work / "unseen").iterdir())
+    def files(self, folder: str = "unseen") -> list[Path]:
+        return sorted((self.work / folder).iterdir())
 
     def bundle(self, name: str, goal: str = "throughput") -> tuple[Path, dict[str, Any]]:
         """The bundle, and the build's JSON with its `seconds`."""
