@@ -93,6 +93,21 @@ def test_boxes_are_made_sparse_where_they_have_layers_of_their_own(photos, tmp_p
     assert "sparse" not in truebox.build(model, photos, tmp_path / "c", keep_io=True, **CHEAP).chosen.name
 
 
+@pytest.mark.parametrize(("at_first", "chosen"), [(95, "onnxruntime"), (70, "openvino")])
+def test_a_runtime_that_was_level_gets_the_shortcuts_too(photos, tmp_path, no_tuning, monkeypatch, at_first, chosen):
+    rates = {("openvino", 0): 100, ("onnxruntime", 0): at_first, ("openvino", 1): 120, ("onnxruntime", 1): 140}
+
+    def speed(self, running, rival):
+        rate = rates[running.subject.plan.runtime, running.subject.plan.shortcuts]
+        return Speed(rate, 1000 / rate)
+
+    monkeypatch.setattr(Search, "_time", speed)
+    monkeypatch.setattr(shortcuts, "BEFORE_INT8", (shortcuts.sparse_boxes,))
+    built = truebox.build(write_yolo(tmp_path / "m.onnx", "yolov8-deep"), photos, tmp_path / "b", precision="fp32")
+    assert built.chosen.name == f"{chosen} fp32, sparse boxes"
+    assert (plan_of(tmp_path / "b").runtime, plan_of(tmp_path / "b").shortcuts) == (chosen, 1)
+
+
 def test_a_rare_shape_gets_no_gear():
     needs = [(320, 640)] * 9 + [(352, 640)] * 2 + [(640, 320)] * 2
     assert shortcuts.best_gears(needs, (640, 640)) == ((352, 640),)

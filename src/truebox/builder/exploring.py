@@ -55,7 +55,7 @@ def explore_together(search: Search, model: Planned, supports: list[Support]) ->
     def add(group: Sequence[shortcuts.Shortcut]) -> None:
         add_shortcuts(search, plain if search.best and _AS_IT_IS in search.best.name else tuned, group)
 
-    added_to = search.best
+    added_to, level = search.best, search.close(search.attempts)
     add(shortcuts.BEFORE_INT8)
     if wishes.allows("int8") and not tuned.is_quantised:
         _try_int8(search, tuned, supports)
@@ -63,6 +63,8 @@ def explore_together(search: Search, model: Planned, supports: list[Support]) ->
         _try_runtimes(search, plain, supports, _AS_IT_IS)
     if added_to is None:
         add(shortcuts.BEFORE_INT8)
+    else:
+        _try_runner_up(search, added_to, level)
     add(shortcuts.AFTER_INT8)
 
 
@@ -90,6 +92,19 @@ def _try_int8(search: Search, prepared: Prepared, supports: list[Support]) -> No
             )
     for _, name, floating in sorted(bases, key=lambda base: -base[0]):
         try_int8(search, name, floating)
+
+
+def _try_runner_up(search: Search, leader: Attempt, level: list[Attempt]) -> None:
+    """Gives the shortcuts that the leader gained to a runtime that was `level` with it, and may be the faster."""
+    best, led = search.best, leader.subject.plan
+    if best is None or best is leader or best.subject.plan.precision == "int8":  # each runtime has tried its own int8
+        return
+    for rival in level:
+        plan = rival.subject.plan
+        if plan.runtime != led.runtime and plan.but(runtime=led.runtime, precision=led.precision) == led:
+            subject = best.subject.but(runtime=plan.runtime, precision=plan.precision)
+            search.attempt(rival.name + best.name.removeprefix(leader.name), subject)
+            return
 
 
 def add_shortcuts(search: Search, prepared: Prepared, group: Sequence[shortcuts.Shortcut]) -> None:

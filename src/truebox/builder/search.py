@@ -146,9 +146,10 @@ class Search:
 
     def best_of(self, attempts: Iterable[Attempt]) -> Attempt | None:
         """Among those that timing cannot tell apart, it is the one that plainly does least."""
-        return max(self._close(attempts), key=lambda a: (a.subject.plan.shortcuts, self.speed(a)), default=None)
+        return max(self.close(attempts), key=lambda a: (a.subject.plan.shortcuts, self.speed(a)), default=None)
 
-    def _close(self, attempts: Iterable[Attempt]) -> list[Attempt]:
+    def close(self, attempts: Iterable[Attempt]) -> list[Attempt]:
+        """Those that passed and may be the fastest, fastest first."""
         passed = sorted(filter(self.passed, attempts), key=self.speed, reverse=True)
         return [attempt for attempt in passed if self.speed(attempt) >= _CLOSE * self.speed(passed[0])]
 
@@ -157,7 +158,7 @@ class Search:
         best = self.best
         if best is None:
             return None
-        finalists = list(dict.fromkeys((best, *self._close(self.attempts))))[:_FINALISTS]
+        finalists = list(dict.fromkeys((best, *self.close(self.attempts))))[:_FINALISTS]
         if len(finalists) > 1 and time.monotonic() + 1.5 * self._typical < self.deadline:
             try:
                 self._race(finalists)
