@@ -17,6 +17,7 @@ from truebox.gate.rules import judge
 from truebox.gate.verdict import Observed, Rules
 from truebox.masks import Crop, Masks
 from truebox.measure.average_precision import average_precision
+from truebox.runtimes import support_of
 from truebox.trial.lab import Lab
 from truebox.trial.reading import Overrides
 
@@ -76,6 +77,9 @@ def main(data: Path) -> None:
             "float weights, bf16": lambda: lab.observe(floating.but(precision="bf16")),
             **{name: lambda edit=edit: edited(reference, edit) for name, edit in EDITS.items()},
         }
+        if "bf16" not in support_of("openvino").precisions:
+            del variants["float weights, bf16"]
+            print("This CPU has no bf16, so that row is left out.", file=sys.stderr)
         print("| masks | mask mAP | agreement | mask fit | verdict |\n|---|---|---|---|---|")
         for name, make in variants.items():
             candidate = make()
