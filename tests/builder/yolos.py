@@ -58,10 +58,13 @@ class Net:
 
 
 def _yolov5(net, classes):
+    # A larger gain for the sizes gives boxes one float32 step wide, whose IoU depends on the processor's rounding.
+    gain = np.tile([2, 2, 0.2, 0.2, 2] + [2] * classes, 3).reshape(-1, 1, 1, 1)
+    bias = np.tile([0, 0, 0, 0, -3] + [1] * classes, 3)
     rows = []
     for stride in STRIDES:
         grid, columns = net.grid(stride), 5 + classes
-        raw = net.conv(net.maps[stride], WIDTH, 3 * columns, bias=np.tile([0, 0, 0, 0, -3] + [1] * classes, 3), gain=2)
+        raw = net.conv(net.maps[stride], WIDTH, 3 * columns, bias=bias, gain=gain)
         p = net.op(
             "Sigmoid",
             net.op("Transpose", net.op("Reshape", raw, [1, 3, columns, *grid.shape[:2]]), perm=[0, 1, 3, 4, 2]),
