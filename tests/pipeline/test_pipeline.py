@@ -3,6 +3,7 @@ import threading
 import time
 
 import cv2
+import numpy as np
 import pytest
 
 from tests.pipeline.fragile import RECIPE, Fragile, Shades, grey, shades
@@ -72,6 +73,23 @@ def test_a_last_batch_takes_the_smallest_gear_that_holds_it():
         results = list(pipeline.stream(grey(range(count)), Settings()))
         assert shades(results) == list(range(count)) and sorted(pipeline.engine.batches) == gears
         assert results[0].via == ("batch gear 4",)
+
+
+@pytest.mark.parametrize("size", [(32, 96), (96, 96)])
+def test_warming_up_takes_every_stream_through_every_gear(size):
+    seen = []
+
+    class Noting(Shades):
+        def stream(self):
+            seen.append(shapes := set())
+            return lambda inputs: shapes.add(inputs["x"].shape[:3]) or self.infer(inputs)
+
+    recipe = RECIPE.but(preprocessing=RECIPE.preprocessing.but(size=(96, 96), geometry="letterbox"))
+    plan = Plan(recipe=recipe, streams=5, shape_gears=((32, 96), (96, 64)), batch_gears=(1, 4))
+    pipeline = Pipeline(Noting({0: "refuse"}, 1), recipe, plan)
+    pipeline.warm_up(Item("", "", np.full((*size, 3), 7, np.uint8)), Settings())
+    assert seen == [{(batch, *canvas) for batch in (1, 4) for canvas in ((32, 96), (96, 64), (96, 96))}] * 5
+    assert shades(pipeline.stream(grey([1, 2, 3], 96), Settings())) == [1, 2, 3]
 
 
 def test_an_input_that_is_unreadable_or_refused_does_not_spoil_its_batch():

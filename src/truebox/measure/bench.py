@@ -90,6 +90,7 @@ def bench(
                     f"None of the images could be run. {results[0].label}: {results[0].error}",
                     "Give --images that `truebox run` can read.",
                 )
+            running.call(timing.warm_up, items[:1], settings)
         rounds: list[list[tuple[float, list[float], dict[str, float]]]] = [[] for _ in sides]
         share = seconds / _ROUNDS / 2
         for turn in progress.track(range(_ROUNDS * len(sides)), "Timing", _ROUNDS * len(sides)):

@@ -12,7 +12,8 @@ from truebox.pipeline.subject import Settings
 
 
 def warm_up(pipeline: Pipeline, items: Sequence[Item], settings: Settings) -> None:
-    """Every gear that the images need is compiled on its first use, on each stream."""
+    """Compiles every gear, then runs the images once."""
+    pipeline.warm_up(items[0], settings)
     for _ in pipeline.stream(items, settings):
         pass
 

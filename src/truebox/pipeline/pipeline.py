@@ -11,7 +11,8 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -35,7 +36,7 @@ from truebox.plan import Plan, Ran
 from truebox.recipe import Grid, Recipe
 from truebox.runtimes import machine
 from truebox.runtimes.base import Engine
-from truebox.tensors import Array, Tensors
+from truebox.tensors import Array, Infer, Tensors
 
 _AHEAD = 3  # portions for each thread
 _LARGEST_PORTION, _PORTION_SECONDS = 8, 0.2
@@ -106,6 +107,29 @@ class Pipeline(Running):
         """A few images, in the caller's thread, in batches as full as they allow."""
         share = [Still(item) for item in items]
         return self._process(share, self._adjusted(settings), settings, self.batch_size(settings))
+
+    def warm_up(self, item: Item, settings: Settings) -> None:
+        """Runs every gear on every stream, since an engine may compile each there on its first use.
+
+        A run of images would not do: which stream meets which image is chance. A refusal is left for a run to report.
+        """
+        work = self._prepare(Still(item))
+        if work.place is None:
+            return
+        full = place(self.recipe.preprocessing, work.place.width, work.place.height)
+        works = [work]
+        for height, width in {full.canvas, *self.plan.shape_gears} - {work.place.canvas}:
+            empty = replace(full, canvas_height=height, canvas_width=width)
+            works.append(_Work(item, None, empty, np.zeros((height, width, 3), np.uint8)))
+        batches = {self._gear(images + 1, settings) for images in range(self.batch_size(settings))}
+
+        def run(infer: Infer) -> None:
+            for each, batch in itertools.product(works, batches):
+                with suppress(Refused):
+                    infer(self._feed([each], batch, settings.conf))
+
+        with self._streams.all() as streams, ThreadPoolExecutor(len(streams)) as pool:
+            list(pool.map(run, streams))
 
     def inputs_for(self, item: Item) -> Tensors:
         """The tensors that the engine is given for this image alone."""

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from truebox.tensors import Infer
 
@@ -11,7 +13,7 @@ class Streams:
     """A thread gets the stream that it had last, if that is free: its memory is still in that core's cache."""
 
     def __init__(self, streams: list[Infer]) -> None:
-        self._free = streams
+        self._free, self._count = streams, len(streams)
         self._changed = threading.Condition()
         self._last = threading.local()
 
@@ -27,3 +29,12 @@ class Streams:
         with self._changed:
             self._free.append(stream)
             self._changed.notify()
+
+    @contextmanager
+    def all(self) -> Iterator[list[Infer]]:
+        taken = [self.take() for _ in range(self._count)]
+        try:
+            yield taken
+        finally:
+            for stream in taken:
+                self.give_back(stream)

@@ -6,7 +6,6 @@ import binascii
 import json
 import re
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
@@ -44,25 +43,20 @@ class Answerer:
 
     def __init__(self, pipeline: Pipeline, settings: Settings, most_pixels: int) -> None:
         self.pipeline, self._settings, self._most_pixels = pipeline, settings, most_pixels
-        self._blanks = [
-            Item("", "", np.full((*canvas, 3), _GREY, np.uint8)) for canvas in pipeline.plan.shape_gears or [(480, 640)]
-        ]
+        self._blank = Item("", "", np.full((480, 640, 3), _GREY, np.uint8))
         self._took_blank = False
         self._spoilt: str | None = None
 
     def warm_up(self) -> None:
         """Runtimes compile on first use. That is done now, so that neither its wait nor its failure is a client's."""
-        threads = self.pipeline.threads
-        with ThreadPoolExecutor(threads) as pool:
-            for blank in reversed(self._blanks):
-                results = list(pool.map(self.pipeline.one, [blank] * threads, [self._settings] * threads))
-                self._took_blank = not results[0].error
+        self.pipeline.warm_up(self._blank, self._settings)
+        self._took_blank = not self.pipeline.one(self._blank, self._settings).error
 
     def lasting_fault(self) -> str | None:
         """Why the model now fails on an image that it once took, as it does after a device is lost."""
         if self._spoilt:
             return self._spoilt
-        return self.pipeline.one(self._blanks[0], self._settings).error if self._took_blank else None
+        return self.pipeline.one(self._blank, self._settings).error if self._took_blank else None
 
     def __call__(self, questions: Sequence[Question]) -> list[Answer]:
         admitted = [self._admit(question.image) for question in questions]
