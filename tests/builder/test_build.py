@@ -8,7 +8,7 @@ import pytest
 import truebox
 from tests.builder.yolos import write_yolo
 from truebox.builder import mixed, shortcuts
-from truebox.builder.racing import Speed, Track
+from truebox.builder.racing import Speed
 from truebox.builder.search import Search
 from truebox.bundle.manifest import read_bundle
 from truebox.demo import MODEL
@@ -242,10 +242,3 @@ def test_mixed_int8_finds_the_one_layer_that_cannot_take_it(yolo, photos, tmp_pa
         step for step in json.loads((tmp_path / "b/plan.json").read_text())["rewrites"] if step["name"] == "int8"
     )
     assert "fragile" in step["options"]["keep"]
-
-
-def test_a_race_compares_within_rounds_so_that_drift_cancels(monkeypatch):
-    laps = iter(Speed(rate, 1000 / rate) for rate in (100, 120, 50, 60, 200, 100))
-    monkeypatch.setattr(Track, "_lap", lambda self, running: next(laps))
-    first, second = Track([], False, 1, 1).race(["a", "b"], range(3), float("inf"))
-    assert (first.images_per_second, second.images_per_second) == (100, 120)

@@ -29,8 +29,9 @@ class Track:
         self._items = list(items[:: max(1, len(items) // count)][:count])
         self._for_latency, self._seconds = for_latency, seconds
 
-    def warm_up(self, running: Isolated) -> None:
-        running.call(timing.warm_up, self._items * 2, Settings())
+    def warm_up(self, running: Isolated, used: bool = False) -> None:
+        """One that has been `used` on images lacks only the gears that a stream has yet to meet."""
+        running.call(timing.warm_up, self._items[:1] if used else self._items, Settings())
 
     def race(self, runners: Sequence[Isolated], rounds: Iterable[int], deadline: float) -> list[Speed]:
         """The first runner's median speed, and each other's by its median ratio to the first within a round."""

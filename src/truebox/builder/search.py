@@ -29,7 +29,7 @@ _FINALISTS, _FINAL_ROUNDS, _ROUNDS = 3, 7, 3
 _WRITING = 7.0  # seconds kept back, to start a worker again and write the bundle
 _CLOSE = 0.85
 """A candidate with this share of the best one's speed may, given how noisy timing is, really be the faster."""
-_NOISE = 0.95
+_FAR_BEHIND, _NOISE = 0.7, 0.95
 _CLEARLY_FASTER = 1.02
 """What a candidate that agrees less must gain to be worth it."""
 
@@ -176,6 +176,8 @@ class Search:
         return does_less and self.speed(one) >= _NOISE * self.speed(other)
 
     def _time(self, running: Isolated, rival: Attempt | None) -> Speed:
+        """One round may show that it is far behind by both measures. It never makes a leader: a round can stall."""
+        self._track.warm_up(running, used=True)
         if rival is None or rival.compiled is None or rival.timed is None:
             return self._track.race([running], range(_ROUNDS), self.deadline)[0]
         cold = self._spare.holding is not rival.compiled
@@ -183,7 +185,7 @@ class Search:
         if cold:
             self._track.warm_up(pacer)
         theirs, ours = self._track.race([pacer, running], range(1), self.deadline)
-        if 0.6 < ours.images_per_second / theirs.images_per_second < 1.6:  # too close for one round
+        if max(ours.images_per_second / theirs.images_per_second, theirs.latency_ms / ours.latency_ms) > _FAR_BEHIND:
             theirs, ours = self._track.race([pacer, running], range(_ROUNDS), self.deadline)
         return _scaled(ours, rival.timed, theirs)
 
