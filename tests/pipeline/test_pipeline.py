@@ -9,11 +9,13 @@ import pytest
 from tests.pipeline.fragile import RECIPE, Fragile, Shades, grey, shades
 from tests.processes import wait_until
 from truebox.errors import BadInput
+from truebox.measure import timing
 from truebox.media.sources import Item
 from truebox.pipeline.ordered import ordered_map
 from truebox.pipeline.pipeline import Pipeline
 from truebox.pipeline.subject import Settings
 from truebox.plan import Plan
+from truebox.serve.answering import Answerer
 from truebox.tensors import TensorSpec
 
 
@@ -75,7 +77,7 @@ def test_a_last_batch_takes_the_smallest_gear_that_holds_it():
         assert results[0].via == ("batch gear 4",)
 
 
-@pytest.mark.parametrize("size", [(32, 96), (96, 96)])
+@pytest.mark.parametrize("size", [(32, 96), (96, 96), "served"])
 def test_warming_up_takes_every_stream_through_every_gear(size):
     seen = []
 
@@ -87,7 +89,10 @@ def test_warming_up_takes_every_stream_through_every_gear(size):
     recipe = RECIPE.but(preprocessing=RECIPE.preprocessing.but(size=(96, 96), geometry="letterbox"))
     plan = Plan(recipe=recipe, streams=5, shape_gears=((32, 96), (96, 64)), batch_gears=(1, 4))
     pipeline = Pipeline(Noting({0: "refuse"}, 1), recipe, plan)
-    pipeline.warm_up(Item("", "", np.full((*size, 3), 7, np.uint8)), Settings())
+    if size == "served":
+        Answerer(pipeline, Settings(), 10**6).warm_up()
+    else:
+        timing.warm_up(pipeline, [Item("", "", np.full((*size, 3), 7, np.uint8))], Settings())
     assert seen == [{(batch, *canvas) for batch in (1, 4) for canvas in ((32, 96), (96, 64), (96, 96))}] * 5
     assert shades(pipeline.stream(grey([1, 2, 3], 96), Settings())) == [1, 2, 3]
 
