@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -15,6 +14,7 @@ from truebox.formats.filesystems import is_address, local_path
 from truebox.formats.seen import Done, Seen
 from truebox.media.folders import VIDEO_SUFFIXES, find, is_video
 from truebox.media.sources import Item, Stems
+from truebox.scratch import Scratch
 
 _AT_ONCE = 100_000
 
@@ -71,7 +71,7 @@ class Listing:
     @contextmanager
     def sample(self, count: int) -> Iterator[list[Item]]:
         """The first sources, on this machine."""
-        with tempfile.TemporaryDirectory(prefix="truebox-") as folder:
+        with Scratch() as folder:
             items = []
             for index, item in enumerate(self.first[:count]):
                 if not isinstance(item, remote.Remote):

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import subprocess
-import tempfile
 import threading
 import weakref
 from collections.abc import Iterator
@@ -17,6 +15,7 @@ from typing import Any
 from truebox.errors import BadInput, Refused, TrueboxError, Unavailable
 from truebox.frameworks.child import wire
 from truebox.frameworks.sources import KINDS, ModelSource
+from truebox.scratch import Scratch
 from truebox.tensors import TensorSpec
 
 _START = Path(__file__).with_name("child") / "start.py"
@@ -90,7 +89,8 @@ class Child:
         self._stop()
 
     def _start(self) -> Facts:
-        source, scratch = self.source, tempfile.mkdtemp(prefix="truebox-")
+        source, folder = self.source, Scratch()
+        scratch = str(folder.path)
         variables = {**os.environ, **dict(source.inherited), **_QUIET, **dict.fromkeys(_SCRATCH_VARIABLES, scratch)}
         variables.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # spinning threads make a busy machine many times slower
         self._log = Path(scratch, "log")
@@ -105,9 +105,9 @@ class Child:
                     start_new_session=True,  # Ctrl-C is the parent's to handle
                 )
         except OSError as error:
-            shutil.rmtree(scratch, ignore_errors=True)
+            folder.close()
             raise BadInput(f"Cannot start {source.python}: {error.strerror}.", "Check --python.") from None
-        self._stop = weakref.finalize(self, _stop, self._process, scratch)
+        self._stop = weakref.finalize(self, _stop, self._process, folder)
         request = {name: getattr(source, name) for name in ("path", "function", "weights", "size", "trust_code")}
         try:
             facts = self._call("load", adapter=KINDS[source.kind].adapter, scratch=scratch, **request)
@@ -182,11 +182,11 @@ def dismiss(source: ModelSource) -> None:
         child.close()
 
 
-def _stop(process: subprocess.Popen[bytes], scratch: str) -> None:
+def _stop(process: subprocess.Popen[bytes], scratch: Scratch) -> None:
     process.kill()
     process.wait()
     for pipe in (process.stdin, process.stdout):
         with contextlib.suppress(OSError):
             assert pipe is not None
             pipe.close()
-    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.close()

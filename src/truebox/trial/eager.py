@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +13,7 @@ from truebox.overrides import Overrides
 from truebox.pipeline.eager import Eager, EagerEngine
 from truebox.plan import Plan
 from truebox.recipe import Recipe
+from truebox.scratch import Scratch
 from truebox.tensors import Infer, Tensors, TensorSpec
 from truebox.trial.choice import choose
 from truebox.trial.reading import Resolved, same_tensors, with_labels
@@ -25,9 +25,9 @@ if TYPE_CHECKING:
 def read_eager(source: ModelSource, overrides: Overrides, items: Sequence[Item], like: Resolved | None) -> Resolved:
     """Leaves the model loaded in this process, for whoever opens the subject. A given recipe replaces its processor."""
     try:
-        with borrowed(source) as child, tempfile.TemporaryDirectory(prefix="truebox-") as folder:
-            child.facts.write_side_files(Path(folder))
-            return _read(child, Path(folder, "model.onnx"), overrides, items, like)
+        with borrowed(source) as child, Scratch() as folder:
+            child.facts.write_side_files(folder)
+            return _read(child, folder / "model.onnx", overrides, items, like)
     except BaseException:
         dismiss(source)
         raise

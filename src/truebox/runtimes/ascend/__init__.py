@@ -6,7 +6,6 @@ import functools
 import hashlib
 import logging
 import shutil
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +14,7 @@ from truebox.plan import Plan, Ran
 from truebox.runtimes.ascend import atc, chips, driver
 from truebox.runtimes.ascend.om import RECORD, read_header, read_record
 from truebox.runtimes.base import Engine, Runtime, Support
+from truebox.scratch import Scratch
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -46,8 +46,7 @@ class Ascend(Runtime):
         from truebox.runtimes.ascend import job
 
         soc = str(plan.options.get("soc") or self.support().device)
-        with tempfile.TemporaryDirectory(prefix="truebox-") as name:
-            scratch = Path(name)
+        with Scratch() as scratch:
             arguments = job.write_job(model, plan, soc, scratch)
             for small in (job.AIPP, job.KEEP, f"model{RECORD}"):
                 if (scratch / small).exists():
@@ -85,12 +84,12 @@ def _compiled(arguments: list[str], folder: Path) -> Path:
     for file in sorted(folder.iterdir()):
         with file.open("rb") as stream:
             digest.update(hashlib.file_digest(stream, "sha256").digest())
-    kept = Path(_cache().name) / digest.hexdigest()
+    kept = _cache().path / digest.hexdigest()
     if not kept.exists():
         shutil.move(atc.run(arguments, folder), kept)
     return kept
 
 
 @functools.cache
-def _cache() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="truebox-")
+def _cache() -> Scratch:
+    return Scratch()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import logging
 import platform
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +19,7 @@ from truebox.runtimes.base import Engine, Runtime, Support
 from truebox.runtimes.nvidia import raise_if_spoilt, streams_for, trouble, untried
 from truebox.runtimes.tensorrt import cache, driver
 from truebox.runtimes.tensorrt.options import Options, profile_of
+from truebox.scratch import Scratch
 from truebox.tensors import Infer, Tensors, TensorSpec
 
 if TYPE_CHECKING:
@@ -71,12 +71,12 @@ class TensorRt(Runtime):
         precision, detail = (plan.precision, "weakly typed") if options.weak else precision_of(model)
         details = (detail, "TF32 allowed" * (options.tf32 and precision == "fp32"), f"level {options.level}")
         name = f"{driver.SIGNED}{precision} {', '.join(filter(None, details))}"
-        with tempfile.TemporaryDirectory(prefix="truebox-") as scratch, _refusing("Try `truebox inspect`."):
-            save_graph(model, graph := Path(scratch) / "model.onnx")
+        with Scratch() as scratch, _refusing("Try `truebox inspect`."):
+            save_graph(model, graph := scratch / "model.onnx")
             gpu = driver.gpu_name(driver.vendor()[1], plan.device)
             target = (gpu, support.version, platform.system(), platform.machine())
             settings = (name, options.tf32, options.workspace, options.weak and options.float, profile)
-            key = f"{cache.key(target, settings, files=sorted(Path(scratch).iterdir()))}.engine"
+            key = f"{cache.key(target, settings, files=sorted(scratch.iterdir()))}.engine"
             if not (engine := cache.recall(key)):
                 _announce()
                 # Timings hold for one configuration, and a lower level is not to be handed a higher one's kernels.
