@@ -4,8 +4,10 @@ import av
 import numpy as np
 
 
-def make_clip(path, count=20, codec="libx264", size=(64, 48), rotation=0, pix_fmt="yuv420p", **container_options):
-    with av.open(str(path), "w", container_options=container_options) as container:
+def make_clip(path, count=20, codec="libx264", size=(64, 48), rotation=0, pix_fmt="yuv420p", title="", **muxing):
+    with av.open(str(path), "w", container_options=muxing) as container:
+        if title:
+            container.metadata["title"] = title
         options = (
             {"x264-params": "keyint=5:bframes=2:b-adapt=0:scenecut=0"}
             if codec == "libx264"

@@ -20,6 +20,14 @@ def test_frames_have_their_numbers_and_times(tmp_path, name, codec):
     assert frame_rate(path) == 25 and frame_count(path) in (20, None)
 
 
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "avi"])
+def test_metadata_need_not_be_utf8(tmp_path, suffix):
+    path = make_clip(tmp_path / f"a.{suffix}", 3, title="CAFE!")
+    assert b"CAFE!" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"CAFE!", b"CAF\xe9\xff"))
+    assert [number_shown(frame) for frame in frames(path)] == [0, 1, 2]
+
+
 @pytest.mark.parametrize(("rotation", "corner"), [(90, (-1, 0)), (180, (-1, -1)), (-90, (0, -1))])
 def test_rotation_is_honoured(tmp_path, rotation, corner):
     pixels = next(frames(make_clip(tmp_path / "a.mp4", 1, rotation=rotation))).pixels

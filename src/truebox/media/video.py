@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from truebox.errors import BadInput
 from truebox.media.limits import MAX_PIXELS, check_size
@@ -83,10 +83,10 @@ def frame_rate(path: Path) -> Fraction:
 def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
     import av
 
+    # Cameras write titles in any encoding. Before version 19, PyAV refuses such a file unless it is told otherwise.
+    lenient: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
     try:
-        with av.open(
-            f"file:{path}", container_options=dict(_OPTIONS), options=dict(_LIMIT), metadata_errors="replace"
-        ) as container:
+        with av.open(f"file:{path}", container_options=dict(_OPTIONS), options=dict(_LIMIT), **lenient) as container:
             cover = av.stream.Disposition.attached_pic
             stream = next((each for each in container.streams.video if not each.disposition & cover), None)
             if stream is None or stream.codec_context is None:
