@@ -2,37 +2,43 @@
 
 from __future__ import annotations
 
-import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from truebox.errors import BadInput
+from truebox.scratch import Scratch
 
 
-@contextmanager
-def staged(destination: Path) -> Iterator[Path]:
-    """Yields a path at which to make a file or a folder, which replaces `destination` if the block ends well."""
-    destination = destination.resolve()
+def swap(new: Path, destination: Path) -> None:
+    """Moves a staged file or folder into place. A folder cannot replace anything in one step, so that is set aside."""
+    old = new.parent.with_name("old")
     try:
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=".truebox-", dir=destination.parent))
-    except OSError as error:
-        raise unwritable(destination, error) from None
-    new, old = scratch / "new" / destination.name, scratch / "old"
-    try:
-        new.parent.mkdir()
-        yield new
-        if new.is_dir() and destination.is_dir():
+        if new.is_dir() and destination.exists():
             destination.rename(old)
         new.replace(destination)
-    except OSError as error:
-        raise unwritable(destination, error) from None
     finally:
         if old.exists() and not destination.exists():
             old.rename(destination)
-        shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def staged(destination: Path, install: Callable[[Path, Path], None] = swap) -> Iterator[Path]:
+    """Yields a path at which to make a file or a folder, which replaces `destination` if the block ends well.
+
+    It asks no questions, so it is for caches and scratch files. The user's outputs go through `outputs.guard`.
+    """
+    destination = destination.resolve()
+    try:
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        with Scratch(destination.parent, ".truebox-") as scratch:
+            new = scratch / "new" / destination.name
+            new.parent.mkdir()
+            yield new
+            install(new, destination)
+    except OSError as error:
+        raise unwritable(destination, error) from None
 
 
 def require_writable(destination: Path, *, file: bool = False) -> None:
@@ -46,5 +52,5 @@ def require_writable(destination: Path, *, file: bool = False) -> None:
         raise unwritable(destination, error) from None
 
 
-def unwritable(destination: Path, error: OSError) -> BadInput:
+def unwritable(destination: Path | str, error: OSError) -> BadInput:
     return BadInput(f"Cannot write {destination}: {error.strerror or error}.", "Choose another place, or make room.")

@@ -1,0 +1,77 @@
+"""The files that a job reads, which no output may replace and which a resumed run must find unchanged."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from truebox.bundle.manifest import MANIFEST, is_bundle
+from truebox.families.side_files import PADDLE_FILES, PROCESSOR_FILE, SideFiles
+from truebox.media.sources import expand
+from truebox.outputs.guard import RECEIPT, files_in
+from truebox.outputs.kinds import BUNDLE
+from truebox.overrides import Overrides, Written
+from truebox.trial.subjects import parse
+
+_SIDE_FILES = (*PADDLE_FILES, PROCESSOR_FILE, "config.json")
+
+
+def inputs_of(subjects: Iterable[Written], overrides: Overrides, images: Any = (), *others: Path | None) -> list[Path]:
+    """Every file of the subjects, the flags and the images. Give an iterator of images to `rereadable` first."""
+    files = [file for subject in subjects for file in (*model_files(subject), *side_files(subject))]
+    named = [value for value in (*vars(overrides).values(), *others) if isinstance(value, Path)]
+    files += [file for path in named for file in files_in(path)]
+    return files + [item.content for item in expand(images) if isinstance(item.content, Path)]
+
+
+def rereadable(images: Any) -> Any:
+    """`images` in a form that can be gone through twice. Arrays are copied, since a camera loop refills its buffer."""
+    if not isinstance(images, Iterator):
+        return images
+    return [image.copy() if isinstance(image, np.ndarray) else image for image in images]
+
+
+def model_files(subject: Written) -> list[Path]:
+    """The subject's own file, then those that hold its weights; or all the files of a subject that is a folder."""
+    path = parse(os.fspath(subject))[0]
+    if not path.exists():
+        path = Path(re.sub(r"(?<=\.py):\w+$", "", str(path)))
+    if is_bundle(path):
+        return [path / name for name in dict.fromkeys((MANIFEST, *BUNDLE.recognise(path))) if (path / name).is_file()]
+    if path.is_dir():
+        return [file for file in files_in(path) if file.is_file() and not _is_beside_the_point(file, path)]
+    beside = [f"{path.stem}.bin", f"{path.name}.data"]
+    if path.suffix in (".pdmodel", ".pdiparams", ".json"):
+        beside += [f"{path.stem}{suffix}" for suffix in (".pdmodel", ".pdiparams", ".json")]
+    if path.suffix.lower() == ".onnx" and path.is_file():
+        beside += _external_data(path)
+    return [file for file in dict.fromkeys((path, *(path.parent / name for name in beside))) if file.is_file()]
+
+
+def side_files(subject: Written) -> list[Path]:
+    """The configuration files beside a model, from which its recipe may come."""
+    path = parse(os.fspath(subject))[0]
+    return list(filter(None, map(SideFiles(path).find, _SIDE_FILES))) if path.is_file() else []
+
+
+def _is_beside_the_point(file: Path, folder: Path) -> bool:
+    """Hidden files, such as those of git, and outputs that truebox put in the folder, such as its ONNX export."""
+    is_hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
+    return is_hidden or file.with_name(f".{file.name}{RECEIPT}").is_file()
+
+
+def _external_data(model: Path) -> list[str]:
+    import onnx
+    from google.protobuf.message import DecodeError
+    from onnx.external_data_helper import _get_all_tensors
+
+    with suppress(OSError, DecodeError):  # reading the model says what is wrong with it
+        tensors = _get_all_tensors(onnx.load(model, format="protobuf", load_external_data=False))
+        return sorted({entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"})
+    return []
