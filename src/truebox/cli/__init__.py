@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from truebox import __version__
+from truebox import __version__, scratch
 from truebox.cli import (
     aipp,
     bench,
@@ -73,6 +73,7 @@ def _options(
 
 
 def main() -> None:
+    scratch.sweep()
     sys.exit(invoke(sys.argv[1:]))
 
 
