@@ -9,9 +9,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-import cv2
 import numpy as np
+import simplejpeg
 from numpy.typing import NDArray
+
+from truebox.media.resize import resize
+from truebox.tensors import Array
 
 _TURN = np.linspace(0, 2 * np.pi, 48, endpoint=False)
 # Each outline touches all four sides of the unit square, so its box is tight.
@@ -27,8 +30,6 @@ _CLASSES = {
     "red cone": (_RED, _CONE),
 }
 CLASS_NAMES: tuple[str, ...] = tuple(_CLASSES)
-
-_SUBPIXEL_BITS = 4
 
 
 @dataclass(frozen=True)
@@ -57,11 +58,7 @@ def scene(seed: int) -> Scene:
     for box, class_id in zip(boxes, class_ids, strict=True):
         colour, outline = _CLASSES[CLASS_NAMES[class_id]]
         shade = np.clip((colour + rng.uniform(-20, 20, 3)) * rng.uniform(0.85, 1.1), 0, 255)
-        # OpenCV puts whole coordinates at pixel centres; boxes put them at pixel edges.
-        corners = box[:2] + outline * (box[2:] - box[:2]) - 0.5
-        points = [np.rint(corners * 2**_SUBPIXEL_BITS).astype(np.int32)]
-        cv2.fillPoly(pixels, points, shade.tolist(), cv2.LINE_AA, _SUBPIXEL_BITS)
-        cv2.polylines(pixels, points, True, (shade * 0.6).tolist(), 1, cv2.LINE_AA, _SUBPIXEL_BITS)
+        _draw_shape(pixels, box[:2] + outline * (box[2:] - box[:2]), shade)
     return Scene(pixels, boxes, class_ids)
 
 
@@ -70,10 +67,8 @@ def write_scenes(folder: Path, count: int, first_seed: int = 0) -> list[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     paths = []
     for seed in range(first_seed, first_seed + count):
-        # cv2.imwrite fails silently, and on Windows cannot take non-ASCII paths.
-        _, jpeg = cv2.imencode(".jpg", cv2.cvtColor(scene(seed).pixels, cv2.COLOR_RGB2BGR))
         path = folder / f"scene-{seed:04d}.jpg"
-        path.write_bytes(jpeg.tobytes())
+        path.write_bytes(simplejpeg.encode_jpeg(scene(seed).pixels, quality=95, colorsubsampling="420", fastdct=False))
         paths.append(path)
     return paths
 
@@ -82,13 +77,34 @@ def _background(rng: np.random.RandomState, width: int, height: int) -> NDArray[
     """A wash of muted colour with a few faint hills."""
     tone = rng.uniform(130, 230) + rng.uniform(-15, 15, 3)
     wash = np.clip(tone + rng.uniform(-16, 16, (3, 3, 3)), 0, 255).astype(np.uint8)
-    pixels = cv2.resize(wash, (width, height), interpolation=cv2.INTER_CUBIC)
+    pixels = resize(wash, width, height, "cubic")
     for _ in range(rng.randint(1, 4)):
-        centre = (rng.randint(width), height)
-        axes = (rng.randint(width // 2, width), rng.randint(height // 5, height * 2 // 3))
-        colour = (tone + rng.uniform(-40, 15) + rng.uniform(-8, 8, 3)).tolist()
-        cv2.ellipse(pixels, centre, axes, 0, 0, 360, colour, cv2.FILLED, cv2.LINE_AA)
-    return np.asarray(pixels, dtype=np.uint8)
+        centre = rng.randint(width)
+        reach, rise = rng.randint(width // 2, width), rng.randint(height // 5, height * 2 // 3)
+        colour = np.clip(tone + rng.uniform(-40, 15) + rng.uniform(-8, 8, 3), 0, 255)
+        # Half an ellipse, standing on the bottom edge.
+        radius = np.hypot((np.arange(width) - centre) / reach, np.arange(rise + 1, 0, -1)[:, None] / rise)
+        _blend(pixels[height - rise - 1 :], colour, 1 + (1 - radius) * rise)
+    return pixels
+
+
+def _draw_shape(pixels: Array, corners: Array, colour: Array) -> None:
+    """Draw an antialiased convex polygon with a darker outline. Its corners go clockwise, 2 pixels inside the image."""
+    left, top = np.floor(corners.min(axis=0)).astype(int) - 2
+    right, bottom = np.ceil(corners.max(axis=0)).astype(int) + 2
+    x, y = np.arange(left, right) + 0.5, np.arange(top, bottom)[:, None] + 0.5
+    depth = np.full((bottom - top, right - left), np.inf)  # how far each pixel's centre lies inside
+    for (x0, y0), edge in zip(corners, np.roll(corners, -1, axis=0) - corners, strict=True):
+        along_x, along_y = edge / np.hypot(*edge)
+        np.minimum(depth, (y - y0) * along_x - (x - x0) * along_y, out=depth)
+    region = pixels[top:bottom, left:right]
+    _blend(region, colour, depth + 1.25)
+    _blend(region, colour * 0.6, np.minimum(1.25 - np.abs(depth), 0.9))
+
+
+def _blend(pixels: Array, colour: Array, opacity: Array) -> None:
+    opacity = np.clip(opacity, 0, 1)[..., None]
+    pixels[:] = np.rint(pixels + (colour - pixels) * opacity)
 
 
 def _place(rng: np.random.RandomState, width: int, height: int, count: int) -> NDArray[np.float32]:
