@@ -103,7 +103,7 @@ def test_curl_gets_the_record_that_run_writes(server, bundle, photos, cli):
 
     assert curl("--data-binary", f"@{path}") == line | {"source": "<image 0>"}
     assert curl("-H", "Transfer-Encoding: chunked", "--data-binary", f"@{path}") == line | {"source": "<image 0>"}
-    assert curl("-F", "note=hello", "-F", f"any=@{path}") == line | {"source": path.name}
+    assert curl("-F", "conf=0.25", "-F", f"any=@{path}") == line | {"source": path.name}
 
 
 def test_a_body_that_is_one_raw_image(server, images, records):

@@ -52,7 +52,6 @@ def test_a_full_queue_refuses_at_once_and_loses_nothing_that_it_took(guarded, im
                 replies.append(pool.submit(outcome, guarded, images, mask_records, len(replies)))
                 wait_until(lambda: replies[-1].done() or held(guarded) == len(replies))
             assert replies.pop().result() == 503 and guarded.metric("queued_images") == 4
-            assert guarded.ask("/v2/health/ready").status == 200
         assert {reply.result() for reply in replies} == {200}
 
 
@@ -147,7 +146,7 @@ async def serving(subject):
         supervising.add_done_callback(lambda _: started.set())
         try:
             await started.wait()
-            yield service
+            yield service, worker
         finally:
             supervising.cancel()
             with suppress(asyncio.CancelledError):
@@ -156,7 +155,7 @@ async def serving(subject):
 
 def test_one_hung_thread_is_noticed_while_the_others_work():
     async def scenario():
-        async with serving(Fragile({1: "hang"}, gears=(1, 4))) as service:
+        async with serving(Fragile({1: "hang"}, gears=(1, 4))) as (service, _):
             assert seen(await service.ask([shade(7)])) == [7], "one image does not wait for a batch"
             assert seen(await service.ask([shade(value) for value in range(10, 40)])) == list(range(10, 40))
             service._patience = 1
@@ -191,6 +190,7 @@ def test_a_model_that_fails_on_everything_ends_its_worker(monkeypatch):
     monkeypatch.setattr("truebox.runtimes.machine.cores", lambda: 1)
     next(working)
     faults[114] = "refuse"
+    working = filter(None, working)  # without heartbeats
     assert seen(next(working).answers) == [500]
     with pytest.raises(Crashed, match="stopped working"):
         next(working)

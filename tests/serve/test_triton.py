@@ -20,6 +20,7 @@ import tritonclient.http as triton
 from google.protobuf import json_format, text_format
 from tritonclient.utils import InferenceServerException
 
+from tests.pipeline.fragile import Fragile
 from tests.processes import wait_until
 from tests.serve.clients import assert_same, image_input
 from truebox.bundle.manifest import read_bundle
@@ -64,7 +65,14 @@ def test_it_replaces_only_its_own_work(cli, bundle, tmp_path):
     assert theirs.read_text() == 'name: "other"' and (tmp_path / "demo/2").exists()
 
 
-def test_the_model_against_a_stand_in_for_triton(cli, bundle, images, records, schema, tmp_path, monkeypatch):
+def request(images, **parameters):
+    return SimpleNamespace(image=images, parameters=lambda: json.dumps(parameters))
+
+
+@pytest.fixture
+def backend(cli, bundle, schema, tmp_path, monkeypatch):
+    """The repository's model, not yet initialised, under a stand-in for Triton."""
+
     class TritonError(Exception):
         INVALID_ARG, INTERNAL = "invalid", "internal"
 
@@ -81,12 +89,11 @@ def test_the_model_against_a_stand_in_for_triton(cli, bundle, images, records, s
         Tensor=Tensor,
         InferenceResponse=lambda tensors=(), error=None: SimpleNamespace(as_numpy=dict(tensors).get, error=error),
         get_input_tensor_by_name=lambda request, name: SimpleNamespace(
-            as_numpy=lambda: np.array(request[name], object)
+            as_numpy=lambda: np.array(getattr(request, name), object)
         ),
     )
     monkeypatch.setitem(sys.modules, "triton_python_backend_utils", stand_in)
     monkeypatch.setattr("logging.Logger.addHandler", lambda *_: None)
-    monkeypatch.setattr("cv2.setNumThreads", lambda _: None)
     cli("triton", bundle, "-o", tmp_path, "--conf", 0.9)
     config = text_format.Parse((tmp_path / "demo/config.pbtxt").read_text(), schema())
     model = runpy.run_path(tmp_path / "demo/1/model.py")["TritonPythonModel"]()
@@ -96,17 +103,43 @@ def test_the_model_against_a_stand_in_for_triton(cli, bundle, images, records, s
         where = {"model_repository": str(tmp_path / "demo"), "model_version": "1", "model_name": "demo"}
         model.initialize({"model_config": text, **where})
 
+    return model, initialize, config, Tensor
+
+
+def test_the_model_against_a_stand_in_for_triton(backend, images, records):
+    model, initialize, config, tensor = backend
     initialize()
-    good, bad = model.execute([{"image": images}, {"image": [images[0], b"\0"]}])
+    good, bad = model.execute([request(images), request([images[0], b"\0"])])
+    lower, unknown = model.execute([request(images, conf=0.25), request(images, threshold=0.25)])
+    assert model.is_ready() is True
     model.finalize()
     assert_same(good, [{"detections": [d for d in record["detections"] if d["score"] >= 0.9]} for record in records])
+    assert_same(lower, records)
+    assert unknown.error.args[1] == "invalid"
     assert bad.error.args[0].startswith("image[1]: ") and bad.error.args[1] == "invalid"
     config.parameters["precision"].string_value = "int8"
     with pytest.raises(BadInput, match="the bundle's precision is fp32"):
         initialize()
-    Tensor.as_numpy = lambda self: self[1][[0, 0, 0]]  # as Triton 2.51 does with NumPy 2
+    tensor.as_numpy = lambda self: self[1][[0, 0, 0]]  # as Triton 2.51 does with NumPy 2
     with pytest.raises(Unavailable, match="cannot work with NumPy"):
         initialize()
+
+
+@pytest.mark.parametrize(("fault", "recovers"), [("spoil", False), ("refuse", True)])
+@pytest.mark.parametrize("busy", [True, False], ids=["busy", "idle"])
+def test_a_model_that_loses_its_device_is_not_ready(backend, monkeypatch, fault, recovers, busy):
+    model, initialize, *_ = backend
+    faults, image = {7: "refuse"}, b"P5 8 8 255 " + b"\7" * 64
+    monkeypatch.setattr("truebox.trial.canaries.Bundled.open", lambda _: Fragile(faults).open())
+    initialize()
+    assert model.execute([request([image])])[0].error and model.is_ready(), "one image is no lost device"
+    faults |= dict.fromkeys(range(256), fault)
+    if busy:
+        assert model.execute([request([image])])[0].error.args[1] == "internal"
+    wait_until(lambda: model.is_ready() is False)
+    faults.clear()
+    wait_until(lambda: model.is_ready() is recovers)
+    model.finalize()
 
 
 @pytest.mark.skipif(not os.environ.get("TRUEBOX_TEST_TRITON"), reason="TRUEBOX_TEST_TRITON does not name a Triton")

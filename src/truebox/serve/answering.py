@@ -5,6 +5,7 @@ from __future__ import annotations
 import binascii
 import json
 import re
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -29,10 +30,14 @@ _GREY = 114
 
 
 class Question(NamedTuple):
-    """With a `source`, the answer is the record that `run` would write under that name. Without, it is `Rows`."""
+    """With a `source`, the answer is the record that `run` would write under that name. Without, it is `Rows`.
+
+    `settings` take the place of the server's.
+    """
 
     image: bytes
     source: str | None = None
+    settings: Settings | None = None
 
 
 Answer: TypeAlias = bytes | Rows | Refusal
@@ -47,22 +52,29 @@ class Answerer:
         self._took_blank = False
         self._spoilt: str | None = None
 
-    def warm_up(self) -> None:
-        """Runtimes compile on first use. That is done now, so that neither its wait nor its failure is a client's."""
+    def warm_up(self) -> float:
+        """Makes the runtime compile now, and not on a client's request. Returns the seconds that an image takes."""
         self.pipeline.warm_up(self._blank, self._settings)
+        started = time.perf_counter()
         self._took_blank = not self.pipeline.one(self._blank, self._settings).error
+        return time.perf_counter() - started
 
     def lasting_fault(self) -> str | None:
         """Why the model now fails on an image that it once took, as it does after a device is lost."""
-        if self._spoilt:
+        if self._spoilt or not self._took_blank:
             return self._spoilt
-        return self.pipeline.one(self._blank, self._settings).error if self._took_blank else None
+        (result,) = self._detect([self._blank], self._settings)
+        return self._spoilt or (result.message if isinstance(result, Refusal) else result.error)
 
     def __call__(self, questions: Sequence[Question]) -> list[Answer]:
         admitted = [self._admit(question.image) for question in questions]
-        results = iter(self._detect([item for item in admitted if isinstance(item, Item)]))
+        groups: dict[Settings | None, list[Item]] = {}
+        for question, item in zip(questions, admitted, strict=True):
+            if isinstance(item, Item):
+                groups.setdefault(question.settings, []).append(item)
+        results = {asked: iter(self._detect(items, asked or self._settings)) for asked, items in groups.items()}
         return [
-            _answer(question, next(results)) if isinstance(item, Item) else item
+            _answer(question, next(results[question.settings])) if isinstance(item, Item) else item
             for question, item in zip(questions, admitted, strict=True)
         ]
 
@@ -81,15 +93,20 @@ class Answerer:
             return Refusal(413, f"The image is {width}x{height}, {limit}")
         return Item("", "", image)
 
-    def _detect(self, items: list[Item]) -> list[Result | Refusal]:
+    def _detect(self, items: list[Item], settings: Settings) -> list[Result | Refusal]:
         try:
-            return list(self.pipeline.several(items, self._settings))
+            return list(self.pipeline.several(items, settings))
         except Exception as error:
             if isinstance(error, Spoilt):
                 self._spoilt = error.message
             if len(items) == 1:
                 return [Refusal(500, f"The model failed on this image: {str(error) or type(error).__name__}")]
-        return [result for item in items for result in self._detect([item])]
+        return [result for item in items for result in self._detect([item], settings)]
+
+
+def model_failed(answers: Sequence[Answer]) -> bool:
+    """Whether any refusal is the model's fault, and not the request's."""
+    return any(isinstance(answer, Refusal) and answer.status >= 500 for answer in answers)
 
 
 def _answer(question: Question, result: Result | Refusal) -> Answer:

@@ -18,7 +18,7 @@ from starlette.requests import ClientDisconnect
 from truebox import __version__
 from truebox.serve import page, protocol
 from truebox.serve.answering import Question
-from truebox.serve.bodies import Bodies, form_file
+from truebox.serve.bodies import Bodies, read_form
 from truebox.serve.limits import MEBIBYTE, Limits, Refusal
 from truebox.serve.metrics import Metrics
 from truebox.serve.model import Model
@@ -85,10 +85,12 @@ class _Routes:
         self._service.check_room()
         async with self._bodies.read(request) as body:
             kind, name = request.headers.get("content-type", ""), ""
+            fields: list[tuple[str, str]] = []
             if kind.lower().startswith("multipart/form-data"):
                 large = len(body) > MEBIBYTE
-                body, name = await asyncio.to_thread(form_file, body, kind) if large else form_file(body, kind)
-            (answer,) = await self._service.ask([Question(body, name or "<image 0>")])
+                body, name, fields = await asyncio.to_thread(read_form, body, kind) if large else read_form(body, kind)
+            settings = self._model.settings_for([*request.query_params.multi_items(), *fields])
+            (answer,) = await self._service.ask([Question(body, name or "<image 0>", settings)])
         if isinstance(answer, Refusal):
             raise answer
         self._metrics.images.inc()
@@ -98,7 +100,9 @@ class _Routes:
         self._service.check_room()
         async with self._bodies.read(request) as body:
             asked = protocol.read_request(body, request.headers.get(protocol.LENGTH_HEADER), self._model.outputs)
-            rows = protocol.only_rows(await self._service.ask([Question(image) for image in asked.images]))
+            settings = self._model.settings_for([*request.query_params.multi_items(), *asked.parameters])
+            questions = [Question(image, None, settings) for image in asked.images]
+            rows = protocol.only_rows(await self._service.ask(questions))
         self._metrics.images.inc(len(rows))
         reply, length = protocol.write_reply(self._model.name, asked, rows)
         headers = {} if length is None else {protocol.LENGTH_HEADER: str(length)}
@@ -111,10 +115,11 @@ class _Routes:
         return _json({"live": True})
 
     async def ready(self, _: Request) -> Response:
-        return _json({"ready": self._ready}, 200 if self._ready else 503)
+        return _json({"ready": self._service.ready}, 200 if self._service.ready else 503)
 
     async def model_ready(self, _: Request) -> Response:
-        return _json({"name": self._model.name, "ready": self._ready}, 200 if self._ready else 503)
+        ready = self._service.ready
+        return _json({"name": self._model.name, "ready": ready}, 200 if ready else 503)
 
     async def server(self, _: Request) -> Response:
         extensions = ["binary_tensor_data", "model_configuration"]
@@ -129,7 +134,7 @@ class _Routes:
         return _json({**self._model.config(), "platform": "truebox"})
 
     async def index(self, _: Request) -> Response:
-        state = "READY" if self._ready else "UNAVAILABLE"
+        state = "READY" if self._service.ready else "UNAVAILABLE"
         return _json([{"name": self._model.name, "version": protocol.VERSION, "state": state}])
 
     async def scrape(self, _: Request) -> Response:
@@ -140,10 +145,6 @@ class _Routes:
 
     async def page(self, _: Request) -> Response:
         return Response(self._page, media_type="text/html", headers={"Content-Security-Policy": self._policy})
-
-    @property
-    def _ready(self) -> bool:
-        return self._service.loaded is not None
 
     def _check_token(self, request: Request) -> None:
         if self._token is None:

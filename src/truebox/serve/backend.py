@@ -5,21 +5,23 @@ from __future__ import annotations
 import importlib
 import json
 import logging
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 
 from truebox.errors import BadInput, Unavailable
 from truebox.overrides import Overrides
 from truebox.pipeline.subject import RUN_CONF, Settings
 from truebox.serve import protocol
-from truebox.serve.answering import Answerer, Question
+from truebox.serve.answering import Answerer, Question, model_failed
 from truebox.serve.limits import Limits, Refusal
 from truebox.serve.model import Model
 from truebox.serve.repository import BUNDLE
+
+log = logging.getLogger("truebox")
+_PROBE_SECONDS = 2  # Triton waits five for `is_ready`
 
 
 class TritonPythonModel:
@@ -28,10 +30,8 @@ class TritonPythonModel:
     def initialize(self, arguments: dict[str, str]) -> None:
         self._triton = importlib.import_module("triton_python_backend_utils")
         _check_numpy(self._triton.Tensor)
-        log = logging.getLogger("truebox")
         log.addHandler(_ToTriton(self._triton.Logger))
         log.setLevel(logging.INFO)
-        cv2.setNumThreads(1)  # the instances and their threads fill the cores
         said = {
             key: value["string_value"] for key, value in json.loads(arguments["model_config"])["parameters"].items()
         }
@@ -45,32 +45,57 @@ class TritonPythonModel:
                     f"config.pbtxt says {said[key]}, but the bundle's {key} is {getattr(plan, key)}.",
                     "Build the bundle that you want, and run `truebox triton` again.",
                 )
-        self._outputs, self._batch = model.outputs, pipeline.batch_size(settings)
+        self._model, self._batch = model, pipeline.batch_size(settings)
         self._answer = Answerer(pipeline, settings, int(said.get("max_pixels", Limits.pixels)))
         self._answer.warm_up()
         self._threads = ThreadPoolExecutor(pipeline.threads)
+        self._fault: str | None = None
+        self._probe: Future[None] | None = None
         log.info("%s runs with %s.", arguments["model_name"], pipeline.ran)
 
     def execute(self, requests: list[Any]) -> list[Any]:
         return [self._respond(request) for request in requests]
 
+    def is_ready(self) -> bool:
+        """Triton calls this, from another thread, for each readiness request.
+
+        It runs a blank image, to notice a device that was lost or has come back while no request came. A model too
+        slow to finish that in time is judged by the last one.
+        """
+        if self._probe is None or self._probe.done():
+            self._probe = self._threads.submit(self._check_model)
+        wait([self._probe], _PROBE_SECONDS)
+        return self._fault is None
+
     def finalize(self) -> None:
         self._threads.shutdown()
         self._answer.pipeline.close()
+
+    def _check_model(self) -> None:
+        before, self._fault = self._fault, self._answer.lasting_fault()
+        if self._fault and not before:
+            log.warning(
+                "The model has stopped working, and is not ready: %s Reload it, or restart Triton.", self._fault
+            )
 
     def _respond(self, request: Any) -> Any:
         triton = self._triton
         images = triton.get_input_tensor_by_name(request, protocol.IMAGE.name).as_numpy().tolist()
         try:
             protocol.check_count(len(images))
-            questions = [Question(image) for image in images]
+            settings = self._model.settings_for(json.loads(request.parameters() or "{}").items())
+            questions = [Question(image, None, settings) for image in images]
             batches = [questions[start : start + self._batch] for start in range(0, len(questions), self._batch)]
             answered = self._threads.map(self._answer, batches) if len(batches) > 1 else map(self._answer, batches)
-            arrays = protocol.joined(protocol.only_rows([answer for answers in answered for answer in answers]))
+            answers = [answer for batch in answered for answer in batch]
+            if model_failed(answers):
+                self._check_model()
+            arrays = protocol.joined(protocol.only_rows(answers))
         except Refusal as refusal:
             code = triton.TritonError.INVALID_ARG if refusal.status < 500 else triton.TritonError.INTERNAL
             return triton.InferenceResponse(error=triton.TritonError(refusal.message, code))
-        return triton.InferenceResponse([triton.Tensor(each.name, arrays[each.name].copy()) for each in self._outputs])
+        outputs = [triton.Tensor(each.name, arrays[each.name].copy()) for each in self._model.outputs]
+        return triton.InferenceResponse(outputs)
 
 
 def _check_numpy(tensor: Any) -> None:

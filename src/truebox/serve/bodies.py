@@ -65,12 +65,13 @@ class Bodies:
 @dataclass
 class _Part:
     header: bytes = b""
+    name: bytes = b""
     filename: bytes | None = None
     data: list[bytes] = field(default_factory=list)
 
 
-def form_file(body: bytes, content_type: str) -> tuple[bytes, str]:
-    """The one file of a multipart form, whatever its field is called, and the file's name."""
+def read_form(body: bytes, content_type: str) -> tuple[bytes, str, list[tuple[str, str]]]:
+    """The one file of a multipart form, whatever its field is called; the file's name; and the other fields."""
     parts: list[_Part] = []
     ended = []
 
@@ -86,7 +87,7 @@ def form_file(body: bytes, content_type: str) -> tuple[bytes, str]:
         kind, options = parse_options_header(parts[-1].header)
         parts[-1].header = b""
         if kind.lower() == b"form-data":
-            parts[-1].filename = options.get(b"filename")
+            parts[-1].name, parts[-1].filename = options.get(b"name", b""), options.get(b"filename")
 
     try:
         MultipartParser(
@@ -106,4 +107,9 @@ def form_file(body: bytes, content_type: str) -> tuple[bytes, str]:
     files = [part for part in parts if part.filename is not None] or (parts if len(parts) == 1 else [])
     if len(files) != 1:
         raise Refusal(400, f"The form has {len(files)} files. Send one in each request.")
-    return b"".join(files[0].data), (files[0].filename or b"").decode(errors="replace")
+    fields = [(_text(part.name), _text(b"".join(part.data))) for part in parts if part is not files[0]]
+    return b"".join(files[0].data), _text(files[0].filename or b""), fields
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="replace")

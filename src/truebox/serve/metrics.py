@@ -37,7 +37,7 @@ class Metrics:
 
     def collect(self) -> Iterator[Metric]:
         service = self._service
-        yield GaugeMetricFamily("truebox_ready", "Whether a worker has the model loaded.", bool(service.loaded))
+        yield GaugeMetricFamily("truebox_ready", "Whether a worker has the model loaded, and responds.", service.ready)
         yield GaugeMetricFamily("truebox_queued_images", "Images that wait for the worker.", service.waiting)
         yield GaugeMetricFamily("truebox_in_flight_images", "Images that the worker has.", service.in_flight)
         yield GaugeMetricFamily("truebox_body_bytes", "Request bodies held in memory.", self._bodies.held)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from truebox.overrides import Overrides
 from truebox.pipeline.pipeline import Pipeline
 from truebox.pipeline.subject import Settings
 from truebox.serve import protocol
+from truebox.serve.parameters import request_settings
 from truebox.trial.canaries import Bundled
 from truebox.trial.subjects import resolve
 
@@ -54,6 +56,10 @@ class Model:
     @property
     def outputs(self) -> tuple[protocol.Tensor, ...]:
         return protocol.outputs(self.bundle.compiled.recipe.masks is not None)
+
+    def settings_for(self, parameters: Iterable[tuple[str, object]]) -> Settings:
+        """The settings for a request with these parameters."""
+        return request_settings(self.settings, self.bundle.compiled.recipe.nms is not None, parameters)
 
     def open(self) -> Pipeline:
         """Checks the files again: a worker may be replaced long after the bundle was read."""

@@ -49,11 +49,15 @@ class Rows(NamedTuple):
 
 
 class Inference(NamedTuple):
-    """A request. `wanted` says of each output that is asked for whether it is to be binary."""
+    """A request. `wanted` says of each output that is asked for whether it is to be binary.
+
+    `parameters` are those that are meant for the model.
+    """
 
     images: list[bytes]
     wanted: dict[Tensor, bool]
     id: str | None = None
+    parameters: Sequence[tuple[str, object]] = ()
 
 
 def joined(rows: Sequence[Rows]) -> dict[str, Array]:
@@ -90,7 +94,10 @@ def read_request(body: bytes, length: str | None, offered: Sequence[Tensor]) -> 
     request = _parse(body[:end])
     if not isinstance(request.get("id"), str | None):
         raise Refusal(400, "The request's id is not a string.")
-    return Inference(_images(request.get("inputs"), body, end), _wanted(request, offered), request.get("id"))
+    if unknown := request.keys() - {"id", "parameters", "inputs", "outputs", "model_name", "model_version"}:
+        raise Refusal(400, f"A request has no key {min(unknown)!r:.80}. Settings such as conf go in `parameters`.")
+    own = [(name, value) for name, value in _parameters(request).items() if name != "binary_data_output"]
+    return Inference(_images(request.get("inputs"), body, end), _wanted(request, offered), request.get("id"), own)
 
 
 def write_reply(name: str, request: Inference, rows: Sequence[Rows]) -> tuple[bytes, int | None]:
@@ -130,7 +137,7 @@ def _images(inputs: Any, body: bytes, start: int) -> list[bytes]:
         case _:
             raise Refusal(400, f"The request's inputs are not the model's. {_HOW}")
     tensor: Any = inputs[0]
-    size = _parameters(tensor).get("binary_data_size")
+    size = _tensor_parameter(tensor, "binary_data_size", None)
     if (size or 0) != len(body) - start or (size is None) == (tensor.get("data") is None):
         raise Refusal(400, "The input needs either `data`, or a `binary_data_size` of all the bytes after the JSON.")
     if size is not None:
@@ -164,7 +171,7 @@ def _wanted(request: dict[str, Any], offered: Sequence[Tensor]) -> dict[Tensor, 
         if (tensor := next((tensor for tensor in offered if tensor.name == name), None)) is None:
             names = ", ".join(tensor.name for tensor in offered)
             raise Refusal(400, f"There is no output called {name!r:.80}. The outputs are {names}.")
-        wanted[tensor] = bool(_parameters(entry).get("binary_data", binary))
+        wanted[tensor] = bool(_tensor_parameter(entry, "binary_data", binary))
     return wanted
 
 
@@ -172,7 +179,12 @@ def _parameters(holder: Any) -> dict[str, Any]:
     parameters = holder.get("parameters") or {}
     if not isinstance(parameters, dict):
         raise Refusal(400, "`parameters` is not a JSON object.")
-    for extension in ("shared_memory_region", "classification"):
-        if parameters.get(extension):
-            raise Refusal(400, f"This server does not have the extension that `{extension}` belongs to.")
     return parameters
+
+
+def _tensor_parameter(tensor: Any, name: str, default: object) -> Any:
+    """The one parameter that this tensor may have. Others belong to extensions, such as shared memory."""
+    parameters = _parameters(tensor)
+    if unknown := parameters.keys() - {name, "content_type"}:  # MLServer's clients label every tensor with that
+        raise Refusal(400, f"This server does not have the extension that {min(unknown)!r:.80} belongs to.")
+    return parameters.get(name, default)

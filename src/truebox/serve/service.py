@@ -12,14 +12,18 @@ import math
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 from typing import Any, NamedTuple
+
+import psutil
 
 from truebox.errors import Crashed, TrueboxError
 from truebox.pipeline.subject import Settings, Subject
 from truebox.pipeline.worker import PARTING_SECONDS, Died, Worker, patience
 from truebox.serve.answering import Answer, Question
+from truebox.serve.health import BEAT_SECONDS, Health
 from truebox.serve.limits import Limits, Refusal
 from truebox.serve.working import Answered, Loaded, work
 
@@ -56,6 +60,11 @@ class Service:
         self._outbox: SimpleQueue[tuple[int, list[Question]] | None] = SimpleQueue()
         self._watchdog: asyncio.TimerHandle | None = None
         self._broken = False
+        self._health = Health(0)
+
+    @property
+    def ready(self) -> bool:
+        return self.loaded is not None and not self._health.stalled
 
     @property
     def waiting(self) -> int:
@@ -118,6 +127,7 @@ class Service:
 
         def ready(loaded: Loaded) -> None:
             self.loaded, self._broken, self._portion = loaded, False, 1
+            self._health = Health(loaded.image_seconds * loaded.batch * loaded.threads)
             announce(loaded)
             self._dispatch()
 
@@ -133,9 +143,11 @@ class Service:
                 return error
 
         listening = loop.run_in_executor(None, listen)
+        checking = asyncio.create_task(self._check_health())
         try:
             return await asyncio.shield(listening)
         finally:
+            checking.cancel()
             if self.loaded and self.loaded.on_device and not self._flying:
                 outbox.put(None)
                 await asyncio.wait([listening], timeout=PARTING_SECONDS)
@@ -144,6 +156,22 @@ class Service:
                 await asyncio.wait([listening], timeout=0.05)
             outbox.put(None)
             self._outbox = SimpleQueue()
+
+    async def _check_health(self) -> None:
+        """A worker that stays silent is replaced even if it is idle: no request comes to a server that is not ready."""
+        was_stalled = False
+        while True:
+            await asyncio.sleep(BEAT_SECONDS)
+            if not self.loaded or (pid := self._worker.pid) is None:
+                continue
+            with suppress(psutil.NoSuchProcess):  # `listen` reports its death
+                used = psutil.Process(pid).cpu_times()
+                self._health.check(used.user + used.system, owes_an_answer=bool(self._flying))
+            if self._health.stalled != was_stalled:
+                was_stalled = self._health.stalled
+                log.warning("The worker has stalled." if was_stalled else "The worker responds again.")
+            if was_stalled and self._health.silent_seconds >= self._patience:
+                self._worker.kill(self._patience)
 
     def _dispatch(self) -> None:
         while (loaded := self.loaded) and self._waiting and len(self._flying) < _AHEAD * loaded.threads:
@@ -154,7 +182,11 @@ class Service:
             if len(self._flying) == 1:
                 self._watch()
 
-    def _settle(self, answered: Answered) -> None:
+    def _settle(self, answered: Answered | None) -> None:
+        if answered is None:
+            self._health.heartbeat()
+            return
+        self._health.answered()
         oldest = answered.serial == next(iter(self._flying))
         images, self._portion = self._flying.pop(answered.serial), answered.portion
         if oldest:

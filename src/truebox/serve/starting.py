@@ -13,7 +13,7 @@ from truebox.errors import BadInput, Unavailable, installing
 
 TOKEN_VARIABLE = "TRUEBOX_TOKEN"
 BACKLOG = 2048
-_EXTRA = ("fastapi", "uvicorn", "httptools", "python_multipart", "prometheus_client")
+_EXTRA = ("fastapi", "uvicorn", "httptools", "python_multipart", "prometheus_client", "psutil")
 
 
 def require_extra() -> None:

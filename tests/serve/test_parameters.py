@@ -1,0 +1,89 @@
+"""A request's parameters are honoured or refused, wherever it puts them."""
+
+import base64
+import json
+
+import pytest
+
+from tests.pipeline.fragile import Fragile
+from tests.serve.clients import assert_same, image_input
+from tests.serve.test_survival import shade
+from truebox.pipeline.subject import Settings
+from truebox.serve.answering import Answerer
+from truebox.serve.limits import Refusal
+from truebox.serve.parameters import request_settings
+
+
+def form(image, **fields):
+    part = b"--edge\r\nContent-Disposition: form-data; name=%s\r\n\r\n%s\r\n"
+    parts = [part % (name.encode(), value.encode()) for name, value in fields.items()]
+    body = b"".join([*parts, part % (b'file; filename="a.jpg"', image), b"--edge--\r\n"])
+    return body, {"Content-Type": "multipart/form-data; boundary=edge"}
+
+
+def infer(image, on_input=None, **keys):
+    tensor = {"name": "image", "datatype": "BYTES", "shape": [1], "data": [base64.b64encode(image).decode()]}
+    return json.dumps({"inputs": [tensor | {"parameters": on_input}], **keys}).encode()
+
+
+def test_conf_is_honoured_for_its_own_request_alone(server, images, records):
+    number = min(range(len(records)), key=lambda index: records[index]["detections"][-1]["score"])
+    usual, images = records[number]["detections"], images[number:]
+    conf = usual[-1]["score"] + 0.00005  # a record's scores have four decimals
+    kept = [each for each in usual if each["score"] > conf]
+    assert 0 < len(kept) < len(usual)
+    assert server.ask(f"/detect?conf={conf}", images[0]).json["detections"] == kept
+    assert server.ask("/detect", *form(images[0], conf=str(conf))).json["detections"] == kept
+    with server.client() as client:
+        for where in ("parameters", "query_params"):
+            result = client.infer(server.name, image_input(images[:1]), **{where: {"conf": conf}})
+            assert_same(result, [{"detections": kept}])
+    assert len(server.ask("/detect?conf=0", images[0]).json["detections"]) > len(usual)
+    assert server.ask("/detect", images[0]).json["detections"] == usual
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "conf=80",
+        "conf=-0.1",
+        "conf=nan",
+        "conf=",
+        "conf",
+        "conf=0,8",
+        "conf=0_1",
+        "conf=.5&conf=.6",
+        "Conf=.5",
+        "iou=.5",
+    ],
+)
+def test_a_query_that_cannot_be_honoured_is_refused(server, images, query):
+    assert server.ask(f"/detect?{query}", images[0]).status == 400
+    assert server.ask(f"{server.infer}?{query}", infer(images[0])).status == 400
+
+
+def test_no_parameter_is_ignored_elsewhere(server, images):
+    assert server.ask(server.infer, infer(images[0])).status == 200
+    for path, *request in [
+        ("/detect", *form(images[0], threshold="0.8")),
+        ("/detect?conf=0.5", *form(images[0], conf="0.8")),
+        (server.infer, infer(images[0], parameters={"classes": "1"})),
+        (server.infer, infer(images[0], parameters={"conf": True})),
+        (server.infer, infer(images[0], conf=0.8)),
+        (server.infer, infer(images[0], on_input={"conf": 0.8})),
+    ]:
+        assert server.ask(path, *request).status == 400
+
+
+def test_iou_is_for_a_model_with_nms():
+    assert request_settings(Settings(0.4), True, [("iou", "5e-1")]) == Settings(0.4, 0.5)
+    with pytest.raises(Refusal):
+        request_settings(Settings(0.4), False, [("iou", "5e-1")])
+
+
+def test_images_that_are_queued_together_keep_their_own_settings():
+    answer = Answerer(Fragile(gears=(1, 4)).open(), Settings(), 10**6)
+    asked = [None, Settings(0.95), Settings(0.5), Settings(0.95), None]
+    answers = answer([shade(value)._replace(source="", settings=each) for value, each in enumerate(asked)])
+    found = [[row["class_id"] for row in json.loads(each)["detections"]] for each in answers]
+    assert found == [[0], [], [2], [], [4]]
