@@ -46,10 +46,21 @@ def test_an_address_with_nothing_at_it(tree, end, said):
         Listing.of([f"shelf://{tree}{end}"], None, addresses=True)
 
 
-def test_a_read_that_hangs_is_an_error(tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["silent", "stalling"], ids=["on opening", "midway"])
+def test_a_read_that_hangs_is_an_error(tmp_path, monkeypatch, name):
     monkeypatch.setenv("TRUEBOX_TIMEOUT", "0.05")
     with pytest.raises(BadInput, match="no answer"):
-        remote.read(remote.Remote(f"shelf://{tmp_path}/silent.jpg", "", b""))
+        remote.read(remote.Remote(f"shelf://{tmp_path}/{name}.jpg", "", b""))
+    with pytest.raises(BadInput, match="no answer"):
+        remote.download(remote.Remote(f"shelf://{tmp_path}/{name}.mp4", "", b"", True), tmp_path / "copy.mp4")
+
+
+@pytest.mark.parametrize("name", ["mute", "unlisted"])
+def test_a_listing_that_hangs_is_an_error(tmp_path, monkeypatch, name):
+    monkeypatch.setenv("TRUEBOX_TIMEOUT", "0.05")
+    (tmp_path / name).mkdir()
+    with pytest.raises(BadInput, match="no answer"):
+        list(remote.find(f"shelf://{tmp_path}/{name}"))
 
 
 def test_arrow_serves_a_scheme_that_fsspec_lacks(monkeypatch):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from truebox.cluster.shipping import Cargo
 from truebox.detect.listing import Listing
+from truebox.detect.remote import Stalled, with_deadline
 from truebox.detect.run import weights
 from truebox.errors import BadInput, Unavailable
 from truebox.formats.filesystems import is_address
@@ -72,13 +73,17 @@ class Job:
 
     def here(self, cores: int | None, assigned: Mapping[str, Sequence[str]] | None) -> Confined:
         """The model as this actor is to open it. `assigned` are its devices, and None outside Ray."""
+        os.environ[TIMEOUT_VARIABLE] = str(self.timeout)
         for folder in self.shared:
-            if not folder.is_dir():
+            try:
+                mounted = with_deadline(folder.is_dir)
+            except Stalled as error:
+                raise Unavailable(f"The folder {folder} cannot be read ({error}).", "Check its mount.") from None
+            if not mounted:
                 raise Unavailable(
                     f"There is no folder {folder}.",
                     "A file:// source must be mounted on every node. Give its plain path to have the files sent.",
                 )
-        os.environ[TIMEOUT_VARIABLE] = str(self.timeout)
         model, plan = self.model, self.plan.but(device=self._device(assigned))
         if isinstance(model, Bundled):
             folder = self.cargo.unpack() if self.cargo else model.bundle.folder

@@ -6,7 +6,6 @@ import logging
 import pickle
 import socket
 import sys
-import tempfile
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
@@ -25,6 +24,7 @@ from truebox.pipeline.isolated import Isolated
 from truebox.pipeline.ordered import ordered_map
 from truebox.pipeline.worker import Worker
 from truebox.plan import Ran
+from truebox.scratch import Scratch
 
 _READERS = 16
 _PAGE_FRAMES, _PAGE_SECONDS = 256, 1.0
@@ -70,7 +70,7 @@ class Loaded:
             known_as, copy = str(item.content) if isinstance(item.content, Path) else item.source, None
             try:
                 if isinstance(item, remote.Remote | Sent):
-                    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="truebox-"))
+                    folder = stack.enter_context(Scratch())
                     copy = Path(folder, f"video{PurePath(item.source).suffix[:9]}")
                     receive(item.pieces, copy) if isinstance(item, Sent) else remote.download(item, copy)
             except BadInput as error:

@@ -10,12 +10,14 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from truebox.errors import BadInput, Unavailable, installing
 from truebox.formats.filesystems import gist, require_extra
+from truebox.scratch import Scratch
 
 if TYPE_CHECKING:
     from truebox.detect.listing import Listing
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
 _CONNECT_SECONDS = 5
 _FROM_A_NODE = "Run the command with --ray auto on one of the cluster's nodes, or through `ray job submit`."
 _HTTP2_GREETING, _HTTP2_SETTINGS = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0", b"\4"  # as gRPC begins
-_LONGEST_TEMPORARY = 24  # Ray's sockets lie 80 characters below it, and a socket's path has 103 at most
+_LONGEST_TEMPORARY = 10  # Ray's sockets lie 93 characters below it, and a socket's path has 103 at most
 _OBJECT_STORE = 2**28  # bytes; a local cluster passes only results through it
 
 
@@ -100,12 +102,12 @@ class Cluster:
         from truebox.runtimes import machine
 
         short = os.name == "nt" or len(tempfile.gettempdir()) <= _LONGEST_TEMPORARY
-        folder = tempfile.TemporaryDirectory(prefix="", dir=None if short else "/tmp", ignore_cleanup_errors=True)
+        folder = Scratch(None if short else Path("/tmp"))
         return {
             "num_cpus": machine.cores(),
             "include_dashboard": False,
             "object_store_memory": _OBJECT_STORE,
-            "_temp_dir": stack.enter_context(folder),
+            "_temp_dir": str(stack.enter_context(folder)),
         }
 
     def _refusal(self, error: Exception) -> Unavailable:

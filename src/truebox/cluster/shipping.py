@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import os
 import shutil
-import tempfile
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -17,10 +17,13 @@ from truebox.bundle.cache import cache_root
 from truebox.bundle.manifest import sha256
 from truebox.errors import Unavailable
 from truebox.media.sources import Item
+from truebox.pipeline.worker import patience
+from truebox.scratch import Scratch
 from truebox.staging import staged
 
 _PIECE = 2**24  # bytes
 _KEPT_SECONDS = 30 * 86_400
+_scratch = functools.cache(Scratch)  # lasts as long as this process, on a node with no cache
 
 Pieces = tuple[Any, ...]
 
@@ -37,7 +40,12 @@ def receive(pieces: Pieces, path: Path) -> None:
 
     with path.open("wb") as file:
         for piece in pieces:
-            file.write(ray.get(piece))
+            try:
+                file.write(ray.get(piece, timeout=patience()))
+            except ray.exceptions.GetTimeoutError:
+                raise Unavailable(
+                    f"Ray's object store gave no answer in {patience():g} s.", "Check the network between the nodes."
+                ) from None
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -85,4 +93,4 @@ def _shelf(key: str) -> Path:
                     shutil.rmtree(other, ignore_errors=True)
         if os.access(folder, os.W_OK):
             return folder
-    return Path(tempfile.mkdtemp(prefix="truebox-"))
+    return _scratch().path / key

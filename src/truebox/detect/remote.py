@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from pathlib import Path, PurePath, PurePosixPath
 from typing import IO, Any, TypeVar
@@ -15,10 +14,12 @@ from truebox.errors import BadInput, TrueboxError
 from truebox.formats.filesystems import gist, locate
 from truebox.media.folders import SUFFIXES, WILDCARD, after
 from truebox.media.sources import Item
-from truebox.pipeline.worker import patience
+from truebox.pipeline.worker import TIMEOUT_VARIABLE, patience
 
 T = TypeVar("T")
 _PAUSES = (0.5, 2.0, 8.0)  # seconds between tries
+_CHUNK = 2**23  # bytes of a video that must arrive within the timeout
+_LISTING_TIMEOUTS = 10  # a large folder is listed in thousands of requests
 _LASTING = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError)
 
 
@@ -27,19 +28,43 @@ class Remote(Item):
     """A file at the address `source`. Its `content` is empty."""
 
 
+class Stalled(OSError):
+    """A filesystem did not answer in time."""
+
+
+def with_deadline(function: Callable[..., T], *arguments: Any, timeouts: int = 1) -> T:
+    """Calls a filesystem, and raises `Stalled` if that takes longer than TRUEBOX_TIMEOUT, times `timeouts`.
+
+    Filesystems share no way to cancel a call, so one that hangs is left behind in a daemon thread.
+    """
+    answer: Future[T] = Future()
+
+    def call() -> None:
+        try:
+            answer.set_result(function(*arguments))
+        except Exception as error:
+            answer.set_exception(error)
+
+    seconds = timeouts * patience()
+    threading.Thread(target=call, name="truebox-read", daemon=True).start()
+    if not wait([answer], seconds).done:
+        raise Stalled(f"no answer in {seconds:g} s; {TIMEOUT_VARIABLE} sets how long to wait")
+    return answer.result()
+
+
 def find(address: str) -> Iterator[tuple[str, PurePath]]:
     """Each file's address, and its path below the folder or the glob's fixed part."""
     scheme, _, rest = address.rstrip("/").partition("://")
     fixed, pattern = rest.split("/"), list[str]()
     try:
-        filesystem, path = locate(address)
-        if filesystem.isfile(path):
+        filesystem, path = with_deadline(locate, address)
+        if with_deadline(filesystem.isfile, path):
             yield address, PurePosixPath(fixed[-1])
             return
-        while len(fixed) > 1 and WILDCARD.search("/".join(fixed)) and not filesystem.exists(path):
+        while len(fixed) > 1 and WILDCARD.search("/".join(fixed)) and not with_deadline(filesystem.exists, path):
             pattern.insert(0, fixed.pop())
-            filesystem, path = locate(f"{scheme}://{'/'.join(fixed)}/")
-        found, exists = False, filesystem.isdir(path)
+            filesystem, path = with_deadline(locate, f"{scheme}://{'/'.join(fixed)}/")
+        found, exists = False, with_deadline(filesystem.isdir, path)
         for parts in _walk(filesystem, path, (), {tuple(pattern) or ("**",)}) if exists else ():
             found = True
             yield f"{scheme}://{'/'.join((*fixed, *parts) if rest else parts)}", PurePosixPath(*parts)
@@ -56,50 +81,50 @@ def find(address: str) -> Iterator[tuple[str, PurePath]]:
 
 
 def read(item: Remote) -> bytes:
-    """A read that hangs is left behind, in a thread of its own."""
-    answer: Future[bytes] = Future()
+    """The whole file, which must arrive within the timeout."""
 
-    def fetch() -> None:
-        try:
-            answer.set_result(_opened(item.source, lambda file: file.read()))
-        except TrueboxError as error:
-            answer.set_exception(error)
+    def whole() -> bytes:
+        with _open(item.source) as file:
+            return file.read()
 
-    threading.Thread(target=fetch, name="truebox-read", daemon=True).start()
-    try:
-        return answer.result(patience())
-    except TimeoutError:
-        raise BadInput(f"The file cannot be read (no answer in {patience():.0f} s).") from None
+    return _reading(lambda: with_deadline(whole))
 
 
 def download(item: Remote, target: Path) -> None:
-    def copy(file: IO[bytes]) -> None:
-        with target.open("wb") as local:
-            shutil.copyfileobj(file, local, 2**23)
+    """Copies a file of any size. The timeout is for each chunk, so a slow copy goes on and a stalled one does not."""
 
-    _opened(item.source, copy)
+    def copy() -> None:
+        file = with_deadline(_open, item.source)
+        try:
+            with target.open("wb") as local:
+                while chunk := with_deadline(file.read, _CHUNK):
+                    local.write(chunk)
+        finally:  # closing may wait for a read that has stalled
+            threading.Thread(target=file.close, name="truebox-read", daemon=True).start()
+
+    _reading(copy)
 
 
-def _opened(address: str, use: Callable[[IO[bytes]], T]) -> T:
-    def attempt() -> T:
-        filesystem, path = locate(address)
-        with filesystem.open(path, "rb") as file:
-            return use(file)
+def _open(address: str) -> IO[bytes]:
+    filesystem, path = locate(address)
+    return filesystem.open(path, "rb")
 
+
+def _reading(attempt: Callable[[], T]) -> T:
     try:
-        return _patiently(attempt)
+        return _retried(attempt)
     except TrueboxError:
         raise
     except Exception as error:
         raise BadInput(f"The file cannot be read ({gist(error)}).") from None
 
 
-def _patiently(attempt: Callable[[], T]) -> T:
-    """Over millions of requests, some fail for no lasting reason."""
+def _retried(attempt: Callable[[], T]) -> T:
+    """Tries again after a failure that may pass: over millions of requests, some fail for no lasting reason."""
     for pause in _PAUSES:
         try:
             return attempt()
-        except (TrueboxError, *_LASTING):
+        except (TrueboxError, Stalled, *_LASTING):
             raise
         except Exception:
             time.sleep(pause)
@@ -109,7 +134,7 @@ def _patiently(attempt: Callable[[], T]) -> T:
 def _walk(
     filesystem: Any, folder: str, parts: tuple[str, ...], patterns: set[tuple[str, ...]]
 ) -> Iterator[tuple[str, ...]]:
-    entries = _patiently(lambda: filesystem.ls(folder, detail=True))
+    entries = _retried(lambda: with_deadline(lambda: filesystem.ls(folder, detail=True), timeouts=_LISTING_TIMEOUTS))
     listing = sorted((entry["name"].rstrip("/"), entry["type"] == "directory") for entry in entries)
     del entries
     filesystem.invalidate_cache()  # or it keeps every listing

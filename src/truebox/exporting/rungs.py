@@ -24,6 +24,7 @@ from truebox.pipeline.eager import Eager
 from truebox.plan import Plan, Step
 from truebox.recipe import Recipe
 from truebox.runtimes import runtime
+from truebox.scratch import Scratch
 from truebox.tensors import Array, Infer, Tensors
 
 if TYPE_CHECKING:
@@ -48,10 +49,10 @@ def climb(
     eager: Eager, to: str, rung: int, target: Path, items: Sequence[Item], batches: Sequence[int], singles: int
 ) -> Made:
     """Makes `target`, in a folder of its own. `singles` is how many images to compare beyond the batches."""
-    with borrowed(eager.source) as child, tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+    with borrowed(eager.source) as child, Scratch() as scratch:
         tensors = functools.partial(raw.samples, eager.recipe, child.facts.inputs, items, batches, singles)
         child.call("run", inputs=dict(next(tensors())), picks=[])  # a real image, for a tracer to follow
-        folder = Path(scratch, "written") if to == "onnx" else target
+        folder = scratch / "written" if to == "onnx" else target
         folder.mkdir(parents=True)
         child.call("write", to=to, rung=rung, folder=str(folder))
         if to != "onnx":
@@ -59,7 +60,7 @@ def climb(
             found = _prove_source(child, eager, target, list(tensors()))
             return Made(found, None if found.fault else target, tuple(said))
 
-        compile = functools.partial(_compile, Plan(recipe=eager.recipe), Path(scratch))
+        compile = functools.partial(_compile, Plan(recipe=eager.recipe), scratch)
         try:
             draft = Draft(load_graph(folder / "model.onnx"), eager.recipe, compile)
         except BadInput as error:

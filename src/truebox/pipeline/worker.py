@@ -12,11 +12,9 @@ import math
 import os
 import pickle
 import queue
-import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 import weakref
@@ -24,6 +22,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any, Self, TypeVar
 
 from truebox.errors import BadInput, Crashed
+from truebox.scratch import Scratch
 
 T = TypeVar("T")
 
@@ -79,6 +78,10 @@ class Worker:
         self._expiry, self._hung_for = math.inf, 0.0
         self._process: subprocess.Popen[bytes] | None = None
         self._start()
+
+    @property
+    def pid(self) -> int | None:
+        return process.pid if (process := self._process) else None
 
     def call(self, function: Callable[..., T], *arguments: Any, timeout: float | None = None) -> T:
         """Runs a module-level function there. Its exception is raised here."""
@@ -183,11 +186,11 @@ class Worker:
 
     def _start(self) -> subprocess.Popen[bytes]:
         self._hung_for = 0.0
-        scratch = tempfile.mkdtemp(prefix="truebox-")  # ours to remove, however the worker ends
+        scratch = Scratch()  # ours to remove, however the worker ends
         lifeline = os.pipe() if sys.platform == "linux" else ()
         environment = {
             **os.environ,
-            **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), scratch),
+            **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(scratch.path)),
             "PYTHONPATH": os.pathsep.join(path or os.curdir for path in sys.path),
             "OPENBLAS_NUM_THREADS": "1",
         }
@@ -246,7 +249,7 @@ def _stop(
     reader: threading.Thread,
     inbox: queue.Queue[tuple[str, Any]],
     lifeline: tuple[int, ...],
-    scratch: str,
+    scratch: Scratch,
 ) -> None:
     process.kill()
     process.wait()
@@ -258,7 +261,7 @@ def _stop(
         process.stdin.close()
     for end in lifeline:
         os.close(end)
-    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.close()
 
 
 def _hang(seconds: float) -> Died:
