@@ -32,7 +32,7 @@ _LONGEST_NAME = 200  # bytes, leaving room for a suffix within the usual 255
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Item:
-    """An image, a video, or one frame of a video.
+    """An image, a video, or one frame of a video. An animation or a TIFF of several pages counts as a video.
 
     `source` names it in results. `stem` is a relative POSIX path with no extension, under which its own outputs
     can be written on any file system without meeting another item's.
@@ -46,10 +46,11 @@ class Item:
     timestamp: float | None = None
 
 
-def expand(sources: Iterable[Source]) -> Iterator[Item]:
+def expand(sources: Iterable[Source], *, stems: bool = True) -> Iterator[Item]:
     """Every image and video in `sources`, in order.
 
     The paths in a list are all checked before the first item, so that a slip in the last does not end a long run.
+    Without `stems`, items get none, and an endless source takes constant memory.
     """
     if isinstance(sources, str | os.PathLike | bytes) or _is_pillow(sources) or getattr(sources, "ndim", 4) < 4:
         sources = [sources]  # type: ignore[list-item]
@@ -57,15 +58,15 @@ def expand(sources: Iterable[Source]) -> Iterator[Item]:
         for source in sources[1:]:
             if isinstance(source, str | os.PathLike):
                 next(find(os.fsdecode(source)))
-    stems = Stems()
+    claim = Stems().claim if stems else lambda _: ""
     in_memory = 0
     for source in sources:
         if isinstance(source, str | os.PathLike):
             for name, relative in find(os.fsdecode(source)):
                 path = Path(name).absolute()
-                yield Item(name, stems.claim(relative), path, is_video(path))
+                yield Item(name, claim(relative), path, is_video(path))
         else:
-            yield Item(f"<image {in_memory}>", stems.claim(PurePath(f"image-{in_memory}")), _content(source))
+            yield Item(f"<image {in_memory}>", claim(PurePath(f"image-{in_memory}")), _content(source))
             in_memory += 1
 
 
