@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
@@ -15,17 +16,19 @@ from truebox.builder.outcome import Build
 from truebox.builder.search import Search
 from truebox.builder.wishes import Wishes
 from truebox.bundle.manifest import PLAN
-from truebox.bundle.write import check_destination
 from truebox.errors import BadInput
 from truebox.exporting.export import resolve_graph
 from truebox.formats.documents import read_document
 from truebox.gate.rules import ENOUGH_DETECTIONS
 from truebox.gate.verdict import Observed, Rules
 from truebox.media.sources import Source
+from truebox.outputs import kinds
+from truebox.outputs.guard import claim
 from truebox.overrides import Overrides, Reading
 from truebox.pipeline.models import Planned
 from truebox.pipeline.worker import Worker
 from truebox.plan import Plan
+from truebox.trial.inputs import inputs_of, rereadable
 from truebox.trial.keeping import keep
 from truebox.trial.lab import Lab
 from truebox.trial.reading import Resolved, with_labels
@@ -56,19 +59,28 @@ def build(
     prepare_only: bool = False,
     conf: float = Rules.conf,
     min_agreement: float = Rules.min_agreement,
+    force: bool = False,
     **reading: Unpack[Reading],
 ) -> Build:
     """Writes the fastest bundle that sees what `model` sees on `images`. If none does, the result is false.
 
     `size` is (height, width), and `budget` is in seconds. With `prepare_only`, `output` is a folder to compile and
-    check on the Ascend chip `soc`.
+    check on the Ascend chip `soc`. `force` replaces an `output` that truebox did not write.
     """
     batches, plan_file = tuple(sorted(set(batch))), Path(plan) if plan else None
     wishes = Wishes(
         runtime, precision, device, goal, size, batches, keep_io, plan_file, budget, canaries, soc, prepare_only
     )
-    with Lab(images, Rules(conf, min_agreement), MOST_IMAGES) as lab:
-        return build_in(lab, model, Path(output), wishes, Overrides.of(**reading))
+    overrides, images = Overrides.of(**reading), rereadable(images)
+    with (
+        claim_output(Path(output), wishes, inputs_of([model], overrides, images, plan_file), force),
+        Lab(images, Rules(conf, min_agreement), MOST_IMAGES) as lab,
+    ):
+        return build_in(lab, model, Path(output), wishes, overrides)
+
+
+def claim_output(output: Path, wishes: Wishes, inputs: Sequence[Path], force: bool) -> AbstractContextManager[None]:
+    return claim(output, kinds.PREPARED if wishes.prepare_only else kinds.BUNDLE, inputs, force)
 
 
 def build_in(lab: Lab, written: str | os.PathLike[str], output: Path, wishes: Wishes, overrides: Overrides) -> Build:
@@ -77,9 +89,6 @@ def build_in(lab: Lab, written: str | os.PathLike[str], output: Path, wishes: Wi
         raise BadInput(f"A build chooses how {path} runs.", "Narrow its choice with --runtime and --precision.")
     wishes = replace(wishes, aipp=overrides.aipp, camera=overrides.input)
     overrides = replace(overrides, aipp=None, input=None)  # the reference has no AIPP
-    inputs = [path, *(item.content for item in lab.sample.items if isinstance(item.content, Path))]
-    inputs += filter(None, [wishes.aipp])
-    (folder.check_room if wishes.prepare_only else check_destination)(output, inputs)
     supports, notes = ([], []) if wishes.prepare_only else wishes.runtimes(lab.worker)
     plan = _read_plan(wishes.plan, overrides) if wishes.plan else None
     source = resolve_graph(lab, written, replace(overrides, recipe=plan.recipe) if plan else overrides)

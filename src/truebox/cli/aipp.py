@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from truebox.cli import diagnose, helping, options, terminal
+from truebox.cli.force import Force
 from truebox.errors import BadInput
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ def make(
         str | None, typer.Option("--images", metavar="DIR", help="Images that tell the model's possible recipes apart.")
     ] = None,
     overrides: options.Overrides = options.NONE,
+    force: Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Write the AIPP file for a model and a camera."""
@@ -36,7 +38,7 @@ def make(
     from truebox.diagnosis.aipp.make import make
 
     camera = Camera.parse(frames)
-    made = make(model, camera, output, options.size(size), images, overrides)
+    made = make(model, camera, output, options.size(size), images, overrides, force)
     if as_json:
         terminal.show_json(asdict(made))
         return
@@ -69,6 +71,7 @@ def check(
     min_agreement: options.MinAgreement = 0.95,
     overrides: options.Overrides = options.NONE,
     report: options.Report = None,
+    force: Force = False,
     as_json: options.Json = False,
 ) -> int:
     """Check an AIPP file against Huawei's rules and, with --model and --images, against its model."""
@@ -96,15 +99,18 @@ def check(
 
     from truebox.diagnosis.aipp.check import Check
     from truebox.diagnosis.aipp.model import behind_aipp
-    from truebox.diagnosis.fixing import check_output
     from truebox.gate.verdict import Rules
-    from truebox.staging import require_writable
+    from truebox.outputs import kinds
+    from truebox.outputs.guard import claim
+    from truebox.trial.inputs import inputs_of
     from truebox.trial.lab import Lab
 
-    check_output(fix, output, str(path), model)
-    for destination in filter(None, (output, report)):
-        require_writable(destination, file=True)
-    with Lab(images, Rules(conf, min_agreement)) as lab:
+    inputs = inputs_of([model], overrides, images, path, sent)
+    with (
+        claim(output, kinds.AIPP, inputs, force),
+        claim(report, kinds.REPORT, inputs, force),
+        Lab(images, Rules(conf, min_agreement)) as lab,
+    ):
         job = Check(lab, behind_aipp(lab.resolve(model, overrides)), shape, batches)
         diagnosis = job.run(file, camera, sent, output)
         if report:

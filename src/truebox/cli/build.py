@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from truebox.cli import helping, options, terminal
+from truebox.cli.force import Force
 
 if TYPE_CHECKING:
     from truebox.builder.outcome import Build
@@ -51,22 +52,28 @@ def command(
     min_agreement: options.MinAgreement = 0.95,
     overrides: options.Overrides = options.NONE,
     report: options.Report = None,
+    force: Force = False,
     as_json: options.Json = False,
 ) -> int:
     """Make the fastest bundle that sees what the model sees."""
-    from truebox.builder.build import MOST_IMAGES, build_in
+    from truebox.builder.build import MOST_IMAGES, build_in, claim_output
     from truebox.builder.wishes import Wishes
     from truebox.gate.verdict import Rules
-    from truebox.staging import require_writable
+    from truebox.outputs import kinds
+    from truebox.outputs.guard import claim
+    from truebox.trial.inputs import inputs_of
     from truebox.trial.lab import Lab
 
     wishes = Wishes(
         *(runtime, precision, device, goal, options.size(size), options.batches(batch)),
         *(keep_io, plan, budget, canaries, soc, prepare_only),
     )
-    if report:
-        require_writable(report, file=True)
-    with Lab(images, Rules(conf, min_agreement), MOST_IMAGES) as lab:
+    inputs = inputs_of([model], overrides, images, plan)
+    with (
+        claim_output(output, wishes, inputs, force),
+        claim(report, kinds.REPORT, inputs, force),
+        Lab(images, Rules(conf, min_agreement), MOST_IMAGES) as lab,
+    ):
         built = build_in(lab, model, output, wishes, overrides)
         if report:
             from truebox.report.page import write_report

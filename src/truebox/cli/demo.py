@@ -3,7 +3,6 @@ from __future__ import annotations
 import shlex
 import shutil
 import sys
-import tempfile
 from contextlib import ExitStack, chdir, redirect_stdout
 from pathlib import Path
 from typing import Annotated
@@ -12,9 +11,10 @@ import typer
 
 from truebox import progress
 from truebox.cli import options, terminal
-from truebox.errors import BadInput, Status
+from truebox.cli.force import Force
+from truebox.errors import Status
+from truebox.scratch import Scratch
 
-_MARK = ".truebox-demo"
 _STEPS = (
     ("Build the fastest bundle that sees the same things", "build model.onnx --images photos -o model.truebox", 0),
     ("Run it on new images", "run model.truebox more-photos -o found.jsonl --draw drawn", 0),
@@ -27,14 +27,19 @@ def command(
     output: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="DIR", help="Keep the demo's files in this folder.")
     ] = None,
+    force: Force = False,
     as_json: options.Json = False,
 ) -> int:
     """Try truebox on a tiny built-in detector, offline."""
     from truebox.cli import INTERRUPTED, app
+    from truebox.outputs import kinds
+    from truebox.outputs.guard import claim, writing
 
     steps = []
     with ExitStack() as stack:
-        folder = _claim(output) if output else Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        stack.enter_context(claim(output, kinds.DEMO, force=force))
+        folder = stack.enter_context(writing(output, kinds.DEMO) if output else Scratch())
+        folder.mkdir(exist_ok=True)
         stack.enter_context(chdir(folder))
         stack.enter_context(redirect_stdout(sys.stderr if as_json else sys.stdout))
         with progress.task("Making the demo's files"):
@@ -66,11 +71,3 @@ def _lay_out() -> None:
     swap_red_and_blue(MODEL, Path("broken.onnx"))
     write_scenes(Path("photos"), 60)
     write_scenes(Path("more-photos"), 40, first_seed=1000)
-
-
-def _claim(folder: Path) -> Path:
-    if folder.exists() and not (folder / _MARK).exists() and any(folder.iterdir()):
-        raise BadInput(f"{folder} already holds other files.", "Give a new or empty folder.")
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / _MARK).touch()
-    return folder

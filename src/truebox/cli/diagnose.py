@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from truebox.cli import options, terminal
+from truebox.cli.force import Force
 
 if TYPE_CHECKING:
     from truebox.diagnosis.result import Diagnosis, Ladder
@@ -31,21 +32,26 @@ def command(
     min_agreement: options.MinAgreement = 0.95,
     overrides: options.Overrides = options.NONE,
     report: options.Report = None,
+    force: Force = False,
     as_json: options.Json = False,
 ) -> int:
     """Find out why a candidate sees something else, and repair it."""
     from truebox.diagnosis.diagnose import diagnose_pair
-    from truebox.diagnosis.fixing import check_output
+    from truebox.diagnosis.fixing import claim_repair
     from truebox.gate.verdict import Rules
-    from truebox.staging import require_writable
+    from truebox.outputs import kinds
+    from truebox.outputs.guard import claim
+    from truebox.trial.inputs import inputs_of
     from truebox.trial.lab import Lab
     from truebox.trial.verify import resolve_pair
 
     batches = options.batches(batch)
-    check_output(fix, output, reference, candidate)
-    if report:
-        require_writable(report, file=True)
-    with Lab(images, Rules(conf, min_agreement)) as lab:
+    inputs = inputs_of([reference, candidate], overrides, images) if output or report else []
+    with (
+        claim_repair(fix, output, candidate, inputs, force),
+        claim(report, kinds.REPORT, inputs, force),
+        Lab(images, Rules(conf, min_agreement)) as lab,
+    ):
         diagnosis = diagnose_pair(lab, *resolve_pair(lab, reference, candidate, overrides), batches, output, trtexec)
         if report:
             from truebox.report.page import write_report

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from truebox.cli import options, terminal
+from truebox.cli.force import Force
 
 if TYPE_CHECKING:
     from truebox.exporting.outcome import Export
@@ -30,20 +31,26 @@ def command(
     conf: options.GateConf = 0.3,
     min_agreement: options.MinAgreement = 0.95,
     report: options.Report = None,
+    force: Force = False,
     as_json: options.Json = False,
 ) -> int:
     """Export a PyTorch or Paddle model, and prove that the file does what the model does."""
-    from truebox.exporting.export import MOST_IMAGES, checked, deliver
+    from truebox.exporting.export import MOST_IMAGES, checked, claim_export, deliver
     from truebox.exporting.outcome import NotExported
     from truebox.exporting.proving import Proving
     from truebox.gate.verdict import Rules
-    from truebox.staging import require_writable
+    from truebox.outputs import kinds
+    from truebox.outputs.guard import claim
+    from truebox.trial.inputs import inputs_of
     from truebox.trial.lab import Lab
 
     model, batches = checked(source, output, to, options.size(size), overrides), options.batches(batch)
-    if report:
-        require_writable(report, file=True)
-    with Lab(images, Rules(conf, min_agreement), MOST_IMAGES) as lab:
+    inputs = inputs_of([source], overrides, images)
+    with (
+        claim_export(output, to, inputs, force),
+        claim(report, kinds.REPORT, inputs, force),
+        Lab(images, Rules(conf, min_agreement), MOST_IMAGES) as lab,
+    ):
         proving = Proving(lab, model, overrides, batches)
         try:
             export = deliver(proving, output, to)

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from truebox.cli import options, terminal
+from truebox.cli.force import Force
 from truebox.errors import Status
 
 
@@ -16,12 +17,17 @@ def command(
     images: options.Images,
     output: Annotated[Path, typer.Option("-o", "--output", metavar="FOLDER", help="The folder to write.")],
     overrides: options.Overrides = options.NONE,
+    force: Force = False,
     as_json: options.Json = False,
 ) -> int:
     """Pack inputs and a script for a device without truebox."""
     from truebox.kit.pack import pack
+    from truebox.outputs import kinds
+    from truebox.outputs.guard import claim
+    from truebox.trial.inputs import inputs_of
 
-    packed = pack(model, images, output, overrides)
+    with claim(output, kinds.KIT, inputs_of([model], overrides, images), force):
+        packed = pack(model, images, output, overrides)
     if as_json:
         terminal.show_json(packed.to_json())
     else:

@@ -8,6 +8,7 @@ import typer
 
 from truebox import progress
 from truebox.cli import options, terminal
+from truebox.cli.force import Force
 from truebox.errors import BadInput, Status
 
 
@@ -42,6 +43,7 @@ def command(
         int | None, typer.Option(metavar="N", min=1, help="With --ray, how many actors, if not as many as fit.")
     ] = None,
     overrides: options.Overrides = options.NONE,
+    force: Force = False,
 ) -> int:
     """Find the objects in images and videos."""
     from truebox.pipeline.worker import Worker
@@ -61,7 +63,7 @@ def command(
         from truebox.pipeline.subject import Settings
 
         settings = Settings(conf, iou, batch)
-        done = run(worker, subject, sources, out, format, settings, overrides, draw, resume, elsewhere)
+        done = run(worker, subject, sources, out, format, settings, overrides, draw, resume, elsewhere, force)
     earlier = f", after {done.resumed} from the earlier run" if done.resumed else ""
     speed = f" ({done.images / done.seconds:.0f} a second)" if done.images >= 100 else ""
     terminal.say(f"{done.detections} detections in {done.images} images{speed}{earlier}; {done.ran}.", stderr=True)

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from truebox.cli import options, serve, terminal
+from truebox.cli.force import Force
 from truebox.errors import Status
 
 
@@ -19,6 +20,7 @@ def command(
     instances: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Requests that run at once, if not the plan's streams.")
     ] = None,
+    force: Force = False,
     as_json: options.Json = False,
 ) -> int:
     """Write a Triton model repository that runs a bundle."""
@@ -27,7 +29,7 @@ def command(
     from truebox.serve.repository import write_repository
 
     model = Model.read(bundle, name, Settings(conf, iou), options.NONE)
-    folder, instances = write_repository(model, output, instances)
+    folder, instances = write_repository(model, output, instances, force)
     plan = model.bundle.compiled.plan
     if as_json:
         written = {"repository": str(output), "name": model.name, "instances": instances}

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from truebox.cli import options, terminal
+from truebox.cli.force import Force
 
 
 @options.with_overrides(*options.MODEL, *options.RESULTS)
@@ -13,18 +14,20 @@ def command(
     min_agreement: options.MinAgreement = 0.95,
     overrides: options.Overrides = options.NONE,
     report: options.Report = None,
+    force: Force = False,
     as_json: options.Json = False,
 ) -> int:
     """Check that a candidate sees what its reference sees."""
     from truebox.gate.verdict import Rules
-    from truebox.staging import require_writable
+    from truebox.outputs import kinds
+    from truebox.outputs.guard import claim
+    from truebox.trial.inputs import inputs_of
     from truebox.trial.lab import Lab
     from truebox.trial.verify import resolve_pair, try_pair
 
     batches = options.batches(batch)
-    if report:
-        require_writable(report, file=True)
-    with Lab(images, Rules(conf, min_agreement)) as lab:
+    inputs = inputs_of([reference, candidate], overrides, images) if report else []
+    with claim(report, kinds.REPORT, inputs, force), Lab(images, Rules(conf, min_agreement)) as lab:
         trial = try_pair(lab, *resolve_pair(lab, reference, candidate, overrides), batches)
         if report:
             from truebox.report.page import write_report

@@ -16,7 +16,7 @@ from truebox.diagnosis.engines.climbing import Climb, climb_from
 from truebox.diagnosis.engines.findings import conclude
 from truebox.diagnosis.engines.rebuilding import rebuilds
 from truebox.diagnosis.experiments import Experiments, Party, is_quiet
-from truebox.diagnosis.fixing import ENGINE_SUFFIXES, check_output, write_repair
+from truebox.diagnosis.fixing import ENGINE_SUFFIXES, claim_repair, write_repair
 from truebox.diagnosis.pairing import require_one_model, require_same_images, wrong_slots
 from truebox.diagnosis.result import Diagnosis
 from truebox.diagnosis.search import Search
@@ -32,6 +32,7 @@ from truebox.repair.distance import shares
 from truebox.repair.layers import LEARNED
 from truebox.runtimes.tensorrt.trtexec import Command, parse
 from truebox.trial.canaries import Bundled
+from truebox.trial.inputs import inputs_of, rereadable
 from truebox.trial.lab import Lab, Trial
 from truebox.trial.reading import Resolved
 from truebox.trial.verify import resolve_pair, try_pair
@@ -51,17 +52,22 @@ def diagnose(
     trtexec: str | None = None,
     conf: float = Rules.conf,
     min_agreement: float = Rules.min_agreement,
+    force: bool = False,
     **reading: Unpack[Comparing],
 ) -> Diagnosis:
     """Why does `candidate` not see what `reference` sees? The arguments are those of `verify`.
 
     With `fix`, the repaired candidate is written to `output`, if there is one that passes. `trtexec` is the
-    command that built a candidate that is a TensorRT engine.
+    command that built a candidate that is a TensorRT engine. `force` replaces an `output` that truebox did not write.
     """
     overrides = Overrides.of(**reading)
     destination = None if output is None else Path(output)
-    check_output(fix, destination, os.fspath(reference), os.fspath(candidate))
-    with Lab(images, Rules(conf, min_agreement)) as lab:
+    images = rereadable(images)
+    inputs = inputs_of([reference, candidate], overrides, images) if destination else []
+    with (
+        claim_repair(fix, destination, os.fspath(candidate), inputs, force),
+        Lab(images, Rules(conf, min_agreement)) as lab,
+    ):
         return diagnose_pair(lab, *resolve_pair(lab, reference, candidate, overrides), batch, destination, trtexec)
 
 

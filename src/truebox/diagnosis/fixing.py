@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from truebox.bundle.manifest import Machine
-from truebox.bundle.write import check_destination, write_bundle
+from truebox.bundle.write import write_bundle
 from truebox.diagnosis.experiments import Experiments
 from truebox.diagnosis.search import Lead
 from truebox.errors import BadInput, TrueboxError
@@ -16,12 +17,13 @@ from truebox.families.metadata import RECIPE_KEY
 from truebox.gate.rules import judge
 from truebox.gate.verdict import Verdict
 from truebox.graph.files import save_graph
+from truebox.outputs import kinds
+from truebox.outputs.guard import claim, claim_model, writing
 from truebox.pipeline.models import Compiled, Planned
 from truebox.pipeline.subject import Subject
 from truebox.repair.bench import Setup, scratch_file
 from truebox.repair.change import changed_recipe
 from truebox.runtimes import NATIVE_SUFFIXES, runtime
-from truebox.staging import require_writable, staged
 from truebox.trial.canaries import Bundled
 from truebox.trial.reading import Overrides, Resolved
 from truebox.trial.subjects import parse
@@ -30,30 +32,23 @@ ENGINE_SUFFIXES = tuple(suffix for suffix, owner in NATIVE_SUFFIXES.items() if o
 PAPERS_TITLE = "# An engine repaired by truebox"
 
 
-def check_output(fix: bool, output: Path | None, *subjects: str) -> None:
-    """Fails before any work is done."""
+@contextmanager
+def claim_repair(fix: bool, output: Path | None, candidate: str, inputs: Sequence[Path], force: bool) -> Iterator[None]:
+    """Claims all that a repair may be written as: a model, an engine with its folder, or a bundle."""
     if fix != (output is not None):
         raise BadInput("--fix and -o go together.", "Give both: --fix -o fixed.onnx.")
     if output is None:
+        yield
         return
-    inputs = [parse(written)[0] for written in subjects]
-    if any(output.exists() and path.exists() and output.samefile(path) for path in inputs):
-        raise BadInput(f"{output} is one of the two being compared, so it was left alone.", "Choose another -o.")
-    if output.is_dir():
-        check_destination(output, inputs)
-    require_writable(output)
-    path, runtime_name, _ = parse(subjects[-1])
+    path, runtime_name, _ = parse(candidate)
     on_tensorrt, suffix = runtime_name == "tensorrt" or path.suffix.lower() in ENGINE_SUFFIXES, output.suffix.lower()
     if suffix in ENGINE_SUFFIXES and not on_tensorrt:
         raise BadInput(f"{path} does not run on TensorRT, so its repair is not an engine.", "Choose another -o.")
     if suffix == ".onnx" and path.suffix.lower() in ENGINE_SUFFIXES:
         raise BadInput("The repair of an engine is an engine.", "Give -o good.engine.")
-    if on_tensorrt and (papers := papers_of(output)).exists():
-        notes = papers / "README.md"
-        if not (notes.is_file() and notes.read_bytes().startswith(PAPERS_TITLE.encode())):
-            raise BadInput(f"{papers} is in the way of the repair's own folder.", "Choose another -o.")
-        if held := next((path for path in inputs if path.resolve().is_relative_to(papers.resolve())), None):
-            raise BadInput(f"Writing {papers} would destroy {held}, which is inside it.", "Choose another -o.")
+    papers = papers_of(output) if on_tensorrt else None
+    with claim_model(output, kinds.REPAIR, inputs, force), claim(papers, kinds.ENGINE_PAPERS, inputs, force):
+        yield
 
 
 def papers_of(engine: Path) -> Path:
@@ -138,7 +133,7 @@ def on_unseen_images(setup: Setup, repaired: Subject) -> Verdict:
 
 def write(repaired: Planned | Compiled, candidate: Resolved, verdict: Verdict, output: Path) -> str:
     if isinstance(repaired, Compiled) and output.suffix.lower() in ENGINE_SUFFIXES:
-        with staged(output) as draft:
+        with writing(output, kinds.REPAIR) as draft:
             shutil.copyfile(repaired.path, draft)
         return "engine"
     if isinstance(repaired, Compiled):
@@ -146,6 +141,6 @@ def write(repaired: Planned | Compiled, candidate: Resolved, verdict: Verdict, o
         write_bundle(output, repaired, source, verdict.to_json(), Machine.here(repaired.plan.runtime))
         return "bundle"
     for path in sorted(repaired.path.parent.iterdir(), reverse=True):  # weights too large for the file, then the file
-        with staged(output if path == repaired.path else output.with_name(path.name)) as draft:
+        with writing(output if path == repaired.path else output.with_name(path.name), kinds.REPAIR) as draft:
             shutil.copyfile(path, draft)
     return "model"

@@ -6,6 +6,7 @@ import os
 import shutil
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
@@ -16,14 +17,15 @@ from truebox.exporting.proving import Proving
 from truebox.frameworks.sources import KINDS, ModelSource, is_source, source_of
 from truebox.gate.verdict import Rules
 from truebox.media.sources import Source
+from truebox.outputs import kinds
+from truebox.outputs.guard import claim, claim_model, writing
 from truebox.overrides import Loading, Overrides, Written
-from truebox.staging import require_writable, staged
+from truebox.trial.inputs import inputs_of, rereadable
 from truebox.trial.lab import Lab
 from truebox.trial.reading import Resolved
 
 MOST_IMAGES = 400
 FORMATS = ("onnx", "paddle")
-_WRITTEN = ("model.json", "model.pdmodel", "model.pdiparams", "model.pdiparams.info", "infer_cfg.yml")
 
 
 def export(
@@ -36,16 +38,22 @@ def export(
     batch: Sequence[int] = (),
     conf: float = Rules.conf,
     min_agreement: float = Rules.min_agreement,
+    force: bool = False,
     **reading: Unpack[Loading],
 ) -> Export:
     """Writes `source` as ONNX, or with `to="paddle"` as an inference folder, if it then does what the eager model does.
 
     Raises `TrueboxError`, and writes nothing, if it does not. `size` is (height, width). `batch` lists the batch sizes
-    to prove, in place of 1, 2 and 3; with 1 alone, the file takes no other.
+    to prove, in place of 1, 2 and 3; with 1 alone, the file takes no other. `force` replaces an `output` that
+    truebox did not write.
     """
     overrides = Overrides.of(**reading)
     model = checked(source, Path(output), to, size, overrides)
-    with Lab(images, Rules(conf, min_agreement), MOST_IMAGES) as lab:
+    images = rereadable(images)
+    with (
+        claim_export(Path(output), to, inputs_of([source], overrides, images), force),
+        Lab(images, Rules(conf, min_agreement), MOST_IMAGES) as lab,
+    ):
         return deliver(Proving(lab, model, overrides, batch), Path(output), to)
 
 
@@ -60,14 +68,15 @@ def checked(written: Written, output: Path, to: str, size: tuple[int, int] | Non
     source = source_of(os.fspath(written), overrides.python, overrides.weights, overrides.trust_code, size)
     if overrides.weights and not source.weights:
         raise BadInput(f"{written} is {KINDS[source.kind].what}, which has its own weights.", "Leave out --weights.")
-    if own := next((path for path in source.files if path.resolve().is_relative_to(output.resolve())), None):
-        raise BadInput(f"Writing {output} would destroy {own}.", "Choose another -o.")
     if to == "onnx" and output.suffix.lower() != ".onnx":
         raise BadInput(f"{output} is not the name of an ONNX file.", "End it with .onnx.")
-    if to != "onnx" and output.exists() and not (output.is_dir() and _holds_only_an_export(output)):
-        raise BadInput(f"{output} exists and is not an exported model, so it was left alone.", "Choose another -o.")
-    require_writable(output, file=to == "onnx")
     return source
+
+
+def claim_export(output: Path, to: str, inputs: Sequence[Path], force: bool) -> AbstractContextManager[None]:
+    if to == "onnx":
+        return claim_model(output, kinds.EXPORT, inputs, force)
+    return claim(output, kinds.PADDLE_EXPORT, inputs, force)
 
 
 def deliver(proving: Proving, output: Path, to: str) -> Export:
@@ -75,7 +84,7 @@ def deliver(proving: Proving, output: Path, to: str) -> Export:
     assert made.output is not None
     # Weights beside the file go first, so that the model never appears without them.
     for path in sorted(made.output.parent.iterdir(), key=lambda path: path == made.output):
-        with staged(output.with_name(path.name)) as new:
+        with writing(output.with_name(path.name), kinds.EXPORT if to == "onnx" else kinds.PADDLE_EXPORT) as new:
             shutil.move(path, new)
     return replace(made, output=output)
 
@@ -101,8 +110,3 @@ def resolve_graph(lab: Lab, written: Written, overrides: Overrides) -> Resolved:
     lab.started += time.monotonic() - started
     notes = (f"The reference is {what}.", *proving.eager.notes, *resolved.notes)
     return replace(resolved, label=os.fspath(written), notes=notes, provenance=what)
-
-
-def _holds_only_an_export(folder: Path) -> bool:
-    files = list(folder.iterdir())
-    return not files or (is_source(str(folder)) and all(path.is_file() and path.name in _WRITTEN for path in files))

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import difflib
 import json
-import os
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +13,7 @@ from pydantic import ValidationError
 from truebox.errors import BadInput
 from truebox.formats.text import parse_json, parse_yaml, read_text, shown
 from truebox.recipe import Data
+from truebox.staging import staged
 
 T = TypeVar("T", bound=Data)
 _PROBLEMS_SHOWN = 2
@@ -44,17 +43,8 @@ def write_document(path: Path, data: Data) -> None:
         text = json.dumps(document, indent=2, ensure_ascii=False) + "\n"
     else:
         text = yaml.safe_dump(document, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
-    draft = path.parent / f".{path.name}.{os.getpid()}.part"
-    try:
-        if path.is_symlink() or (path.exists() and not path.is_file()):  # Such as /dev/stdout: not ours to replace.
-            path.write_text(text, encoding="utf-8")
-        else:
-            draft.write_text(text, encoding="utf-8")
-            draft.replace(path)
-    except OSError as error:
-        with suppress(OSError):
-            draft.unlink()
-        raise BadInput(f"Cannot write {path}: {error.strerror}.", "Choose a path that you can write to.") from None
+    with staged(path) as draft:
+        draft.write_text(text, encoding="utf-8")
 
 
 def _is_json(path: Path) -> bool:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from functools import partial
@@ -39,6 +39,13 @@ def claim(output: Path | None, kind: Kind, inputs: Iterable[Path] = (), force: b
             _check(output, path, kind, force)
         except OSError as error:
             raise unwritable(output, error) from None
+        yield
+
+
+@contextmanager
+def claim_model(output: Path, kind: Kind, inputs: Sequence[Path], force: bool) -> Iterator[None]:
+    """Claims an ONNX file, and the file beside it in which a large model's weights go."""
+    with claim(output, kind, inputs, force), claim(output.parent / f"{output.stem}.onnx.data", kind, inputs, force):
         yield
 
 

@@ -83,10 +83,6 @@ def _prepared(folder: Path) -> Written:
     return dict.fromkeys(mark.read_text("utf-8", "replace").splitlines()) | _matching(folder, "inputs/*.npz")
 
 
-def _paddle(folder: Path) -> Written:
-    return _matching(folder, *_PADDLE_FILES) if (folder / "infer_cfg.yml").is_file() else {}
-
-
 def _triton(folder: Path) -> Written:
     written = _marked_folder("config.pbtxt", b"# Written by `truebox triton`.", "1/model.py")(folder)
     bundle = _bundle(folder / "1/bundle.truebox") if written else {}
@@ -113,7 +109,7 @@ BUNDLE = Kind("bundle", "folder", _bundle, _MODEL_FILES, ("model.*",), has_recei
 KIT = Kind("kit", "folder", _marked_folder("kit.json", b'"truebox"', *_KIT_FILES), _FROM_A_DEVICE)
 PREPARED = Kind("folder for Ascend", "folder", _prepared, _FROM_A_DEVICE)
 EXPORT = Kind("export", "file", _export)
-PADDLE_EXPORT = Kind("Paddle export", "folder", _paddle, _PADDLE_FILES)
+PADDLE_EXPORT = Kind("Paddle export", "folder", stale=_PADDLE_FILES)  # with no receipt, it looks like Paddle's own
 REPAIR = Kind("repair", "either", _repair, _MODEL_FILES, ("model.*",))
 ENGINE_PAPERS = Kind("folder for a repaired engine", "folder", _engine_papers)
 REPORT = Kind("report", "file", _marked_file(b"<!doctype html>", b'<p class="masthead"><b>truebox</b>'))

@@ -14,11 +14,13 @@ from typing import Any
 
 from truebox.bundle.manifest import MANIFEST
 from truebox.errors import BadInput
+from truebox.outputs import kinds
+from truebox.outputs.guard import claim, real, writing
 from truebox.runtimes import machine
 from truebox.serve.limits import Limits
 from truebox.serve.model import Model
 from truebox.serve.protocol import VERSION
-from truebox.staging import staged
+from truebox.trial.inputs import model_files
 
 BUNDLE = "bundle.truebox"
 _MARK = "# Written by `truebox triton`."
@@ -29,17 +31,20 @@ _ENUMS = ("data_type", "kind")
 _MOST_INSTANCES = 8  # unless asked: each is a process with its own copy of the model
 
 
-def write_repository(model: Model, repository: Path, instances: int | None = None) -> tuple[Path, int]:
+def write_repository(
+    model: Model, repository: Path, instances: int | None = None, force: bool = False
+) -> tuple[Path, int]:
     """Adds the model to the repository, whole or not at all. Returns its folder and how many instances it has."""
     folder, bundle = repository / model.name, model.bundle
-    _check_destination(folder, bundle.folder)
+    if real(folder).is_relative_to(real(bundle.folder)):
+        raise BadInput(f"{folder} would be inside the bundle.", "Choose another -o.")
     instances = instances or min(_MOST_INSTANCES, max(2, bundle.compiled.plan.share(machine.cores())[0]))
     config = model.config()
     config["parameters"]["max_pixels"] = {"string_value": str(Limits.pixels)}
     config["parameters"] = [{"key": key, "value": value} for key, value in config["parameters"].items()]
     kind = "KIND_CPU" if bundle.manifest.machine.device == "cpu" else "KIND_MODEL"  # the plan names its device
     config = {"name": model.name, "backend": "python", **config, "instance_group": [{"count": instances, "kind": kind}]}
-    with staged(folder) as new:
+    with claim(folder, kinds.TRITON, model_files(bundle.folder), force), writing(folder, kinds.TRITON) as new:
         (new / VERSION / BUNDLE).mkdir(parents=True)
         for name in (MANIFEST, *bundle.manifest.files):
             shutil.copyfile(bundle.folder / name, new / VERSION / BUNDLE / name)
@@ -47,19 +52,6 @@ def write_repository(model: Model, repository: Path, instances: int | None = Non
         note = f"{_MARK} Of the parameters, conf, iou and max_pixels are settings; the rest describe the bundle."
         (new / "config.pbtxt").write_text("\n".join([note, *_fields(config)]) + "\n", "utf-8")
     return folder, instances
-
-
-def _check_destination(folder: Path, bundle: Path) -> None:
-    if bundle.resolve().is_relative_to(folder.resolve()) or folder.resolve().is_relative_to(bundle.resolve()):
-        raise BadInput(f"{folder} and the bundle would be one inside the other.", "Choose another -o.")
-    if folder.parent.exists() and not folder.parent.is_dir():
-        raise BadInput(f"{folder.parent} is not a folder.", "Choose another -o.")
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
-        return
-    config = folder / "config.pbtxt"
-    ours = config.is_file() and config.read_bytes().startswith(_MARK.encode())
-    if not ours or {path.name for path in folder.iterdir()} - {config.name, VERSION}:
-        raise BadInput(f"{folder} holds files that truebox did not write.", "Choose another -o or --name.")
 
 
 def _fields(message: dict[str, Any]) -> Iterator[str]:

@@ -26,7 +26,7 @@ def inputs_of(subjects: Iterable[Written], overrides: Overrides, images: Any = (
     """Every file of the subjects, the flags and the images. Give an iterator of images to `rereadable` first."""
     files = [file for subject in subjects for file in (*model_files(subject), *side_files(subject))]
     named = [value for value in (*vars(overrides).values(), *others) if isinstance(value, Path)]
-    files += [file for path in named for file in files_in(path)]
+    files += [file for path in named for file in (model_files(path) if path.is_dir() else [path])]
     return files + [item.content for item in expand(images) if isinstance(item.content, Path)]
 
 

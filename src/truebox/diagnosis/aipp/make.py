@@ -13,11 +13,13 @@ from truebox.aipp.writing import write
 from truebox.diagnosis.aipp.model import behind_aipp
 from truebox.errors import BadInput
 from truebox.gate.verdict import Rules
+from truebox.outputs import kinds
+from truebox.outputs.guard import claim, writing
 from truebox.overrides import Overrides
 from truebox.pipeline.worker import Worker
-from truebox.staging import require_writable, staged
 from truebox.trial import subjects
 from truebox.trial.choice import MOST_IMAGES
+from truebox.trial.inputs import inputs_of
 from truebox.trial.lab import Lab
 
 
@@ -34,12 +36,22 @@ class Made:
 
 
 def make(
-    written: str, camera: Camera, output: Path, size: tuple[int, int] | None, images: str | None, overrides: Overrides
+    written: str,
+    camera: Camera,
+    output: Path,
+    size: tuple[int, int] | None,
+    images: str | None,
+    overrides: Overrides,
+    force: bool = False,
 ) -> Made:
     """`images` tell apart the recipes that share a signature."""
-    require_writable(output, file=True)
-    if output.exists() and (path := subjects.parse(written)[0]).exists() and output.samefile(path):
-        raise BadInput(f"{output} is the model, so it was left alone.", "Choose another -o.")
+    with claim(output, kinds.AIPP, inputs_of([written], overrides, images or ()), force):
+        return _make(written, camera, output, size, images, overrides)
+
+
+def _make(
+    written: str, camera: Camera, output: Path, size: tuple[int, int] | None, images: str | None, overrides: Overrides
+) -> Made:
     with ExitStack() as stack:
         if images:
             resolved = stack.enter_context(Lab(images, Rules(), MOST_IMAGES)).resolve(written, overrides)
@@ -57,7 +69,7 @@ def make(
                 "resized by `truebox build --runtime ascend --size`."
             )
     text = write(pre, camera, model.rank)
-    with staged(output) as draft:
+    with writing(output, kinds.AIPP) as draft:
         draft.write_bytes(text.encode())
     size = pre.size if pre.has_fixed_canvas else None
     count = simulator.frame_bytes(parse(text).ops[0], size) if size else None
