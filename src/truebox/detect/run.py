@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
-import hashlib
 import logging
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from truebox import progress
-from truebox.bundle.manifest import MANIFEST, is_bundle, read_bundle, sha256
+from truebox.bundle.manifest import is_bundle
 from truebox.detect.detector import resolve_alone
-from truebox.detect.drawing import Drawing
+from truebox.detect.drawing import Drawing, claim_drawings
 from truebox.detect.listing import Listing
-from truebox.errors import BadInput
+from truebox.detect.resuming import identity
+from truebox.formats.claiming import claim_results
 from truebox.formats.filesystems import local_path
 from truebox.formats.writers import Format, open_writer
-from truebox.media.folders import SUFFIXES
+from truebox.media.folders import SUFFIXES, find
 from truebox.media.sources import Item
+from truebox.outputs.guard import input_in_the_way
 from truebox.pipeline.isolated import Isolated
 from truebox.pipeline.subject import Running, Settings
 from truebox.pipeline.worker import Worker
 from truebox.plan import Ran
 from truebox.trial.choice import MOST_IMAGES
+from truebox.trial.inputs import inputs_of
 from truebox.trial.reading import Overrides, Resolved
 from truebox.trial.subjects import parse, surprises
 
@@ -59,11 +62,18 @@ def run(
     draw: Path | None = None,
     resume: bool = False,
     elsewhere: Elsewhere | None = None,
+    force: bool = False,
 ) -> Summary:
     with ExitStack() as stack:
         listing = Listing.of(sources, draw, addresses=elsewhere is not None)
         model = parse(subject)[0]
-        _protect(out, model, overrides, listing)
+        inputs = inputs_of([subject], overrides) if out or draw else []
+        inputs += [item.content for item in listing.first if isinstance(item.content, Path)]
+        stems = None if listing.rest else {item.stem: item.is_video for item in listing.first}
+        _protect_unlisted(out, listing)
+        stack.enter_context(claim_results(format, out, inputs, stems, resume=resume, force=force))
+        if draw:
+            replaceable = stack.enter_context(claim_drawings(draw, chain(inputs, _every_file(sources)), stems, force))
         with listing.sample(0 if is_bundle(model) else MOST_IMAGES) as sample:
             resolved = resolve_alone(subject, overrides, sample, worker)
         for flag, given in (("--iou", settings.iou), ("--batch", settings.batch)):
@@ -77,10 +87,12 @@ def run(
                 running = Isolated(resolved.subject, worker) if resolved.recipe else resolved.subject.open()
         if resolved.recipe and settings.iou is not None:  # refused now, while an earlier output is still whole
             list(running.stream([], Settings(iou=settings.iou)))
-        drawer = stack.enter_context(Drawing(draw)) if draw else None
+        drawer = stack.enter_context(Drawing(draw, replaceable)) if draw else None
         masks = resolved.recipe is None or resolved.recipe.masks is not None
-        identity = _identity(resolved, settings)
-        writer = stack.enter_context(open_writer(format, out, settings=identity, resume=resume, masks=masks))
+        made_by = identity(resolved, running, settings, overrides) if out else {}
+        writer = stack.enter_context(
+            open_writer(format, out, settings=made_by, resume=resume, masks=masks, force=force)
+        )
         listing = listing.without(writer.done)
         waiting: deque[Item] = deque()
         counts = Counter(failed=writer.failed)
@@ -112,33 +124,13 @@ def weights(model: Path) -> list[Path]:
     return [model.parent / f"{model.stem}.bin", model.parent / f"{model.name}.data"]
 
 
-def _protect(written: str | None, model: Path, overrides: Overrides, listing: Listing) -> None:
-    if written is None:
-        return
-    local = local_path(written)
-    if local is None:
-        destroys = any(item.source == written for item in listing.first)
-    elif (out := Path(local)).is_file():
-        inputs = [model, *weights(model), overrides.labels, overrides.recipe, *(i.content for i in listing.first)]
-        if is_bundle(model) and out.resolve().parent == model.resolve():
-            inputs += [model / name for name in (MANIFEST, *read_bundle(model).manifest.files)]
-        destroys = any(isinstance(path, Path) and path.exists() and out.samefile(path) for path in inputs)
-    else:
-        return
-    if destroys or (listing.rest and written.lower().endswith(SUFFIXES)):
-        raise BadInput(f"{written} is one of the inputs, and writing results would destroy it.", "Choose another -o.")
+def _every_file(sources: Sequence[str]) -> Iterator[Path]:
+    """Includes those in the folder for drawings, which the listing leaves out."""
+    for source in sources:
+        yield from (Path(name) for name, _ in find(local_path(source) or source))
 
 
-def _identity(resolved: Resolved, settings: Settings) -> dict[str, object]:
-    """What must be the same for two runs to be parts of one."""
-    path, runtime_name, precision = parse(resolved.label)
-    files = [file for file in (path, path / MANIFEST, *weights(path)) if file.is_file()]
-    recipe = resolved.recipe.but(origin="").model_dump_json() if resolved.recipe else ""
-    return {
-        "model": "".join(sha256(file)[:16] for file in files),
-        "runtime": runtime_name,
-        "precision": precision,
-        "recipe": hashlib.sha256(recipe.encode()).hexdigest()[:16],
-        "conf": settings.conf,
-        "iou": settings.iou,
-    }
+def _protect_unlisted(out: str | None, listing: Listing) -> None:
+    """Refuses a source that has no path to compare: one at an address, or one that may be listed later."""
+    if out and (any(item.source == out for item in listing.first) or (listing.rest and out.lower().endswith(SUFFIXES))):
+        raise input_in_the_way(out, "a source")

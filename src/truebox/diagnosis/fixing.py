@@ -18,7 +18,7 @@ from truebox.gate.rules import judge
 from truebox.gate.verdict import Verdict
 from truebox.graph.files import save_graph
 from truebox.outputs import kinds
-from truebox.outputs.guard import claim, claim_model, writing
+from truebox.outputs.guard import claim, claim_model, onnx_name, writing
 from truebox.pipeline.models import Compiled, Planned
 from truebox.pipeline.subject import Subject
 from truebox.repair.bench import Setup, scratch_file
@@ -86,7 +86,7 @@ def _forms(
         plan = subject.plan
         as_graph = not (output.is_dir() or output.suffix.lower() in ENGINE_SUFFIXES)
         if isinstance(candidate.subject, Planned) and not any(c.plan for c in lead.changes) and as_graph:
-            path = scratch_file(lab).with_name(f"{output.stem}.onnx")
+            path = scratch_file(lab).with_name(onnx_name(output))
             lab.worker.call(_save, subject, path)
             precision = "" if plan.precision == "int8" else f":{plan.precision}"
             written = lab.resolve(f"{path}@{plan.runtime}{precision}", Overrides(), like=reference).subject

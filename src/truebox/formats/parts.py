@@ -6,9 +6,11 @@ can be resumed, and one file cannot.
 
 from __future__ import annotations
 
+import io
 import json
 import re
 import time
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,14 +22,26 @@ from truebox.formats import journal
 from truebox.formats.filesystems import gist, local_path, locate, require_extra
 from truebox.formats.records import record
 from truebox.formats.writers import Writer, is_stream, to_json
+from truebox.outputs.guard import not_ours
 
 PART_RECORDS, PART_SECONDS = 100_000, 300
 _GROUP_RECORDS = 4096
 _PART = re.compile(r"part-\d{6,}\.(jsonl|parquet)")
 
 
+class _Checksummed(io.RawIOBase):
+    """Passes what is written on to `file`, and keeps its CRC-32."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file, self.checksum = file, 0
+
+    def write(self, data: Any) -> int:
+        self.checksum = zlib.crc32(data, self.checksum)
+        return self.file.write(data)
+
+
 class _JsonLines:
-    def __init__(self, file: IO[bytes], masks: bool) -> None:
+    def __init__(self, file: _Checksummed, masks: bool) -> None:
         self._file = file
 
     def add(self, result: Result) -> None:
@@ -40,9 +54,13 @@ class _JsonLines:
     def read(file: IO[bytes]) -> Iterator[dict[str, Any]]:
         return map(json.loads, file)
 
+    @staticmethod
+    def has_our_layout(file: IO[bytes]) -> bool:
+        return all(line.startswith(b'{"source":') for line in file)
+
 
 class _Parquet:
-    def __init__(self, file: IO[bytes], masks: bool) -> None:
+    def __init__(self, file: _Checksummed, masks: bool) -> None:
         from pyarrow import parquet
 
         from truebox.formats import tables
@@ -71,6 +89,18 @@ class _Parquet:
 
         return iter(parquet.ParquetFile(file).read(["source", "frame", "error"], use_threads=False).to_pylist())
 
+    @staticmethod
+    def has_our_layout(file: IO[bytes]) -> bool:
+        from pyarrow import ArrowInvalid, parquet
+
+        from truebox.formats.tables import schema
+
+        try:
+            found = parquet.read_schema(file)
+        except ArrowInvalid:
+            return False
+        return not found.metadata and found in (schema(masks=True), schema(masks=False))
+
 
 class PartsWriter(Writer):
     """`out` is a path or an address. One that ends in a slash is a folder of parts."""
@@ -82,7 +112,9 @@ class PartsWriter(Writer):
         self._is_folder = out.endswith(("/", "\\"))
         self._parts = self._records = 0
         self._began = 0.0
-        self._current: tuple[IO[bytes], _Parquet | _JsonLines] | None = None
+        self._current: tuple[_Checksummed, _Parquet | _JsonLines] | None = None
+        self._settings: dict[str, Any] = {}
+        self._checksums: dict[str, int] = {}
         self._sound = True
         require_extra(f"Writing {out}", "fsspec", *(["pyarrow"] if format == "parquet" else []))
         local = local_path(out)
@@ -91,8 +123,40 @@ class PartsWriter(Writer):
         with self._explained():
             self._filesystem, path = locate(out)
         self._folder, _, self._name = (f"{path.rstrip('/')}/" if self._is_folder else path).rpartition("/")
+        self._notes = self._path(journal.SUFFIX if self._is_folder else f".{self._name}{journal.SUFFIX}")
+
+    def files(self) -> list[str]:
+        """The names of the files that are there now, and that a new run would replace."""
+        with self._explained():
+            if not self._is_folder:
+                return [self._name] if self._filesystem.isfile(self._path(self._name)) else []
+            with suppress(FileNotFoundError):  # an object store has no empty folders
+                paths = self._filesystem.ls(self._folder, detail=False)
+                return sorted(filter(_PART.fullmatch, (path.rpartition("/")[2] for path in paths)))
+        return []
+
+    def require_ours(self) -> None:
+        """Refuses files that truebox did not write. Version 0.1.0 kept no checksums, and no journal for one file."""
+        with self._explained():
+            has_journal = self._filesystem.isfile(self._notes)
+            for name in self.files():
+                if self._filesystem.size(self._path(name)) and not self._wrote(name, has_journal):
+                    raise not_ours(self._label, f"truebox did not write {name}, or it has been changed since")
+
+    def _wrote(self, name: str, has_journal: bool) -> bool:
+        with self._filesystem.open(self._path(name), "rb") as file:
+            if not has_journal:
+                return not self._is_folder and self._layout.has_our_layout(file)
+            with self._filesystem.open(self._notes, "rb") as notes:
+                if not self._is_folder:
+                    return journal.is_intact(file, notes, resume=False)
+                checksums = journal.recorded_files(notes.readline())
+            if checksums is None:
+                return (_Parquet if name.endswith(".parquet") else _JsonLines).has_our_layout(file)
+            return checksums.get(name) == journal.checksum(file)
 
     def _open(self, settings: dict[str, Any], resume: bool) -> None:
+        self._settings = settings
         with self._explained():
             if not self._is_folder and self._filesystem.isdir(self._path(self._name)):
                 raise BadInput(f"{self._label} is a folder.", "End its name with / to write parts into it.")
@@ -109,20 +173,16 @@ class PartsWriter(Writer):
                 self._begin()
 
     def _open_folder(self, settings: dict[str, Any], resume: bool) -> None:
-        names: set[str] = set()
-        with suppress(FileNotFoundError):  # an object store has no empty folders
-            names = {path.rpartition("/")[2] for path in self._filesystem.ls(self._folder, detail=False)}
-        parts = sorted(filter(_PART.fullmatch, names))
-        if parts and journal.SUFFIX not in names:
-            raise BadInput(f"{self._label} holds parts that truebox has no record of.", "Choose another folder.")
+        parts = self.files()
         if not (parts and resume):
             for name in reversed(parts):  # first, so that no journal ever vouches for parts that other settings made
                 self._filesystem.rm_file(self._path(name))
-            with self._filesystem.open(self._path(journal.SUFFIX), "wb") as file:
-                file.write(journal.header(settings))
+            self._write_journal()
             return
-        with self._filesystem.open(self._path(journal.SUFFIX), "rb") as file:
-            journal.check_header(file.readline(), settings, self._label, journal.SUFFIX)
+        first = b""
+        with suppress(FileNotFoundError), self._filesystem.open(self._notes, "rb") as file:
+            first = file.readline()
+        journal.check_header(first, settings, self._label, journal.SUFFIX)
         for name in parts:
             if name != self._part():
                 raise BadInput(f"Cannot resume {self._label}: {self._part()} is missing.", journal.START_OVER)
@@ -131,9 +191,17 @@ class PartsWriter(Writer):
                     for row in self._layout.read(file):
                         self.done.add(row["source"], row["frame"])
                         self.failed += row["error"] is not None
+                    file.seek(0)
+                    self._checksums[name] = journal.checksum(file)
             except (ValueError, KeyError, TypeError):
                 raise BadInput(f"Cannot resume {self._label}: {name} is damaged.", journal.START_OVER) from None
             self._parts += 1
+
+    def _write_journal(self) -> None:
+        draft = f"{self._notes}.unfinished"
+        with self._filesystem.open(draft, "wb") as file:
+            file.write(journal.header(self._settings, self._checksums))
+        self._filesystem.mv(draft, self._notes)
 
     def _holds(self, mark: journal.Mark) -> bool:
         return False  # the parts are their own record
@@ -158,7 +226,7 @@ class PartsWriter(Writer):
             self._end(keep=self._is_folder and self._sound)
 
     def _begin(self) -> _Parquet | _JsonLines:
-        file = self._filesystem.open(self._hidden(), "wb")
+        file = _Checksummed(self._filesystem.open(self._hidden(), "wb"))
         self._current = file, self._layout(file, self._masks)
         self._records, self._began = 0, time.monotonic()
         return self._current[1]
@@ -168,9 +236,11 @@ class PartsWriter(Writer):
             return
         (file, layout), self._current = self._current, None
         try:
-            with file:
+            with file.file:
                 layout.close()
             if keep:
+                self._checksums[self._part()] = file.checksum
+                self._write_journal()  # first, so that no part is ever there without its checksum
                 self._filesystem.mv(self._hidden(), self._path(self._part()))
                 self._parts += 1
         except BaseException:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import json
+import os
 import re
 import sys
 import zlib
@@ -20,44 +21,62 @@ from truebox.formats.filesystems import local_path
 from truebox.formats.journal import START_OVER, Journal, Mark, write_all
 from truebox.formats.records import coco_records, framed, record, yolo_text
 from truebox.formats.seen import Done
+from truebox.outputs.guard import not_ours
 
 Format = Literal["jsonl", "coco", "yolo", "parquet"]
 to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def open_writer(
-    format: Format, out: Path | str | None, *, settings: dict[str, Any], resume: bool, masks: bool = True
+    format: Format,
+    out: Path | str | None,
+    *,
+    settings: dict[str, Any],
+    resume: bool,
+    masks: bool = True,
+    force: bool = False,
 ) -> Writer:
     """A writer to `out`, or to standard output. `settings` is whatever must be the same for a run to be resumed.
 
-    As text, `out` may be an address, and may end in a slash. `masks` is whether results can have any.
+    As text, `out` may be an address, and may end in a slash. `masks` is whether results can have any. The caller
+    holds `claiming.claim_results`, which decides whether `out` may be replaced.
     """
+    check_place(format, out)
     local = None if out is None else local_path(str(out))
     path = None if local is None else Path(local)
-    remote, in_parts = out is not None and path is None, format == "jsonl" and str(out).endswith(("/", "\\"))
-    with _explained(path):
-        if remote and format in ("coco", "yolo"):
-            raise BadInput(
-                f"{format.upper()} output cannot go to {out}.", "Name a local path, or use jsonl or parquet."
-            )
-        if format == "parquet" and out is None:
-            raise BadInput("Parquet cannot go to standard output.", "Name a file with -o.")
-        if format == "parquet" or remote or in_parts:
+    with explained(path):
+        if is_in_parts(format, out):
             from truebox.formats.parts import PartsWriter
 
             writer: Writer = PartsWriter(str(out), format, masks)
-        elif format != "yolo":
-            writer = _FileWriter(path, _CocoList() if format == "coco" else _JsonLines())
-        elif path is None or (path.exists() and not path.is_dir()):
-            raise BadInput("YOLO output is a folder with a text file for each image.", "Name a folder with -o.")
+        elif path is not None and format == "yolo":
+            writer = _FolderWriter(path, force)
         else:
-            writer = _FolderWriter(path)
+            writer = _FileWriter(path, _CocoList() if format == "coco" else _JsonLines())
         try:
             writer._open({**settings, "format": format}, resume)
         except BaseException:
             writer._close()
             raise
     return writer
+
+
+def check_place(format: Format, out: Path | str | None) -> None:
+    """Refuses a kind of place that cannot take the format."""
+    local = None if out is None else local_path(str(out))
+    if out is not None and local is None and format in ("coco", "yolo"):
+        raise BadInput(f"{format.upper()} output cannot go to {out}.", "Name a local path, or use jsonl or parquet.")
+    if format == "parquet" and out is None:
+        raise BadInput("Parquet cannot go to standard output.", "Name a file with -o.")
+    if format == "yolo" and (local is None or (os.path.exists(local) and not os.path.isdir(local))):  # noqa: PTH110, PTH112
+        raise BadInput("YOLO output is a folder with a text file for each image.", "Name a folder with -o.")
+
+
+def is_in_parts(format: Format, out: Path | str | None) -> bool:
+    """Whether the results go in files that are written whole: Parquet, a folder of parts, or anything remote."""
+    if out is None or format in ("coco", "yolo"):
+        return False
+    return format == "parquet" or local_path(str(out)) is None or str(out).endswith(("/", "\\"))
 
 
 class Writer(ABC):
@@ -76,7 +95,7 @@ class Writer(ABC):
     def write(self, result: Result, stem: str) -> None:
         """`stem` is a relative POSIX path, without an extension, that no other source has."""
         name = framed(stem, result.frame)
-        with _explained(self._out, resumable=self._journal is not None):
+        with explained(self._out, resumable=self._journal is not None):
             data = self._put(result, name)
             if self._journal:
                 self._journal.add(Mark(result.source, result.frame, name, result.error, len(data), zlib.crc32(data)))
@@ -85,10 +104,12 @@ class Writer(ABC):
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        with _explained(self._out, resumable=self._journal is not None):
+        with explained(self._out, resumable=self._journal is not None):
             try:
                 if kind is None:
                     self._finish()
+                    if self._journal:
+                        self._journal.finish()
             finally:
                 self._close()
 
@@ -226,18 +247,22 @@ class _FileWriter(Writer):
 class _FolderWriter(Writer):
     """An image that could not be read gets no file: an empty one would say that it holds no objects."""
 
-    def __init__(self, out: Path) -> None:
+    def __init__(self, out: Path, force: bool) -> None:
         super().__init__(out, Journal(out, folder=True))
-        self._folder = out
+        self._folder, self._force = out, force
+        self._checksums: dict[str, int] = {}
+        self._resumes = False
 
     def _open(self, settings: dict[str, Any], resume: bool) -> None:
         assert self._journal is not None
         self._folder.mkdir(parents=True, exist_ok=True)
-        if resume and any(self._folder.rglob("*.txt")):
+        self._checksums = self._journal.checksums()
+        self._resumes = resume and any(self._folder.rglob("*.txt"))
+        if self._resumes:
             self._recover(self._journal, settings)
         else:
             self._journal.open()
-            self._journal.begin(settings)
+            self._journal.begin(settings, self._checksums)  # files that this run does not reach are still truebox's
 
     def _holds(self, mark: Mark) -> bool:
         if mark.error is not None:
@@ -251,10 +276,16 @@ class _FolderWriter(Writer):
 
     def _put(self, result: Result, name: str) -> bytes:
         path = self._path(name)
+        is_ours = wrote(path, self._checksums.get(name))
         if result.error is not None:
-            path.unlink(missing_ok=True)
+            if is_ours:
+                path.unlink()
             return b""
         data = yolo_text(result).encode("ascii")
+        if os.path.lexists(path):
+            if not (is_ours or self._force or (self._resumes and _is_torn(path, data))):
+                raise not_ours(path, "truebox did not write it, or it has been changed since")
+            path.unlink()  # never write through a link
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(data)
         return data
@@ -266,6 +297,19 @@ class _FolderWriter(Writer):
         return self._folder / relative
 
 
+def wrote(path: Path, checksum: int | None) -> bool:
+    """Whether a label file is as truebox left it, given its checksum in the journal."""
+    return (
+        checksum is not None and path.is_file() and not path.is_symlink() and zlib.crc32(path.read_bytes()) == checksum
+    )
+
+
+def _is_torn(path: Path, data: bytes) -> bool:
+    """Whether a file is what a run would leave if it died while writing `data`, or before noting it."""
+    found = path.read_bytes()
+    return found == data or (data.startswith(found) and not found.endswith(b"\n"))
+
+
 def is_stream(path: Path) -> bool:
     """A device or a pipe. /dev/stdout is one even when the shell has pointed it at a file."""
     named = re.fullmatch(r"/dev/(stdout|stderr|fd/\d+)|/proc/\w+/fd/\d+", path.absolute().as_posix())
@@ -273,7 +317,7 @@ def is_stream(path: Path) -> bool:
 
 
 @contextmanager
-def _explained(out: Path | None, *, resumable: bool = False) -> Iterator[None]:
+def explained(out: Path | None, *, resumable: bool = False) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
@@ -13,6 +15,7 @@ import simplejpeg
 
 from truebox.errors import BadInput
 from truebox.media.video import frame_rate, frames
+from truebox.outputs.guard import not_ours
 from truebox.tensors import Array
 
 if TYPE_CHECKING:
@@ -20,7 +23,7 @@ if TYPE_CHECKING:
     from av.container import OutputContainer
 
 _MARK = "drawn by truebox"
-_JPEG_COMMENT = b"\xff\xfe" + (len(_MARK) + 2).to_bytes(2) + _MARK.encode()
+_SEALED = re.compile(rb"\xff\xfe..%s, CRC-32 ([0-9a-f]{8})" % _MARK.encode(), re.DOTALL)
 _TICK = Fraction(1, 90_000)
 _BT601 = 6  # FFmpeg's number for the matrix that it converts RGB with; players would guess another for HD
 
@@ -39,7 +42,10 @@ def write_jpeg(target: Path, pixels: Array) -> None:
         _make_way(target)
         data = simplejpeg.encode_jpeg(pixels, quality=90, colorsubsampling="444")
         after_jfif = 4 + int.from_bytes(data[4:6])
-        target.write_bytes(data[:after_jfif] + _JPEG_COMMENT + data[after_jfif:])
+        comment = f"{_MARK}, CRC-32 {zlib.crc32(data):08x}".encode()
+        target.write_bytes(
+            data[:after_jfif] + b"\xff\xfe" + (len(comment) + 2).to_bytes(2) + comment + data[after_jfif:]
+        )
 
 
 class Film:
@@ -55,7 +61,7 @@ class Film:
         self._origin = 0.0
         self._last_pts = -1
 
-    def read(self, index: int) -> tuple[Array, float]:
+    def read(self, index: int) -> tuple[Array, float | None]:
         """The pixels and timestamp of a source frame that comes after those already read."""
         frame = next((frame for frame in self._frames if frame.index >= index), None)
         if frame is None or frame.index != index or frame.pixels is None:
@@ -99,17 +105,23 @@ class Film:
         container.metadata["comment"] = _MARK
         quality = {"preset": "veryfast", "tune": "zerolatency", "crf": "20"}
         stream = container.add_stream("h264", rate=rate, options=quality)
-        stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
-        stream.codec_context.time_base, stream.codec_context.colorspace = _TICK, _BT601
+        codec = stream.codec_context
+        codec.width, codec.height, codec.pix_fmt = width, height, "yuv420p"
+        codec.time_base, codec.colorspace = _TICK, _BT601
         return container, stream
 
 
+def is_drawing(path: Path) -> bool:
+    """By its mark and, since an editor may keep that, a JPEG's checksum. An empty file is what a full disk leaves."""
+    with path.open("rb") as file:
+        start = file.read(4096)
+        if sealed := _SEALED.search(start):
+            return zlib.crc32(start[: sealed.start()] + start[sealed.end() :] + file.read()) == int(sealed[1], 16)
+    return not start or _MARK.encode() in start
+
+
 def _make_way(target: Path) -> None:
-    """An unmarked file may be a source that has yet to be read. An empty one is what a full disk leaves."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    if target.exists():
-        with target.open("rb") as file:
-            start = file.read(4096)
-        if start and _MARK.encode() not in start:
-            raise BadInput(f"Drawing would overwrite {target}, which is not a drawing.", "Draw into another folder.")
+    if target.exists() and not is_drawing(target):
+        raise not_ours(target, "it is not a drawing of truebox's")
     target.unlink(missing_ok=True)  # never write through a link

@@ -45,8 +45,14 @@ def claim(output: Path | None, kind: Kind, inputs: Iterable[Path] = (), force: b
 @contextmanager
 def claim_model(output: Path, kind: Kind, inputs: Sequence[Path], force: bool) -> Iterator[None]:
     """Claims an ONNX file, and the file beside it in which a large model's weights go."""
-    with claim(output, kind, inputs, force), claim(output.parent / f"{output.stem}.onnx.data", kind, inputs, force):
+    weights = output.parent / f"{onnx_name(output)}.data"
+    with claim(output, kind, inputs, force), claim(weights, kind, inputs, force):
         yield
+
+
+def onnx_name(output: Path) -> str:
+    """The name under which the model for `output` is saved, and from which its weights take theirs."""
+    return output.name if output.suffix.lower() == ".onnx" else f"{output.name}.onnx"
 
 
 @contextmanager
@@ -59,12 +65,14 @@ def writing(output: Path, kind: Kind) -> Iterator[Path]:
         yield draft
 
 
-def protect(output: Path, inputs: Iterable[Path]) -> None:
-    """Refuses an output that is an input, under any name, or a folder that holds one."""
-    path = real(output)
-    if not path.exists():
+def protect(output: Path, inputs: Iterable[Path], only: Iterable[Path] | None = None) -> None:
+    """Refuses an output that is an input, under any name, or a folder that holds one.
+
+    `only` narrows a folder to those of its files that will be replaced.
+    """
+    held = {file_id(file) for file in (files_in(real(output)) if only is None else only)} - {None}
+    if not held:
         return
-    held = {file_id(each) for each in (path, *files_in(path))} - {None}
     for each in inputs:
         if file_id(each) in held:
             raise input_in_the_way(output, each)

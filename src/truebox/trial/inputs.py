@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -57,7 +58,10 @@ def model_files(subject: Written) -> list[Path]:
 def side_files(subject: Written) -> list[Path]:
     """The configuration files beside a model, from which its recipe may come."""
     path = parse(os.fspath(subject))[0]
-    return list(filter(None, map(SideFiles(path).find, _SIDE_FILES))) if path.is_file() else []
+    if not path.is_file():
+        return []
+    record = [f"{path.stem}.atc.json"] if path.suffix.lower() == ".om" else []
+    return list(filter(None, map(SideFiles(path).find, (*_SIDE_FILES, *record))))
 
 
 def _is_beside_the_point(file: Path, folder: Path) -> bool:
@@ -67,6 +71,9 @@ def _is_beside_the_point(file: Path, folder: Path) -> bool:
 
 
 def _external_data(model: Path) -> list[str]:
+    with suppress(OSError, ValueError), model.open("rb") as file:
+        if mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ).find(b"location") < 0:
+            return []  # saves `run` the import of onnx
     import onnx
     from google.protobuf.message import DecodeError
     from onnx.external_data_helper import _get_all_tensors

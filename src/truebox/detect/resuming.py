@@ -1,0 +1,57 @@
+"""What `--resume` compares: everything that changes a run's results, and files by their content."""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+
+from truebox.bundle.manifest import MANIFEST, is_bundle
+from truebox.frameworks.sources import is_source
+from truebox.media import depth
+from truebox.media.probes import probes
+from truebox.media.sources import Item
+from truebox.outputs.guard import sha256
+from truebox.overrides import Overrides
+from truebox.pipeline.subject import Running, Settings
+from truebox.trial.inputs import model_files, side_files
+from truebox.trial.reading import Resolved
+from truebox.trial.subjects import parse
+
+_IN_THE_RECIPE = ("family", "recipe", "labels")
+_PERMISSIONS = ("python", "trust_code")
+
+
+def identity(resolved: Resolved, running: Running, settings: Settings, overrides: Overrides) -> dict[str, object]:
+    """What must be the same for two runs to be parts of one. A new field of `Overrides` is compared by default."""
+    path, runtime_name, precision = parse(resolved.label)
+    files = [path / MANIFEST] if is_bundle(path) else model_files(resolved.label)
+    if path.suffix.lower() == ".om":  # other side files act only through the recipe
+        files += side_files(resolved.label)
+    model = "".join(sha256(file)[:16] for file in files)
+    flags = {
+        name: sha256(value)[:16] if isinstance(value, Path) and value.is_file() else value
+        for name, value in vars(overrides).items()
+        if name not in _PERMISSIONS and not (resolved.recipe and name in _IN_THE_RECIPE)
+    }
+    return {
+        "model": model if len(files) <= 3 else _digest(model),
+        "runtime": runtime_name,
+        "precision": precision,
+        **flags,
+        "recipe": _digest(resolved.recipe.but(origin="").model_dump_json() if resolved.recipe else ""),
+        "conf": settings.conf,
+        "iou": settings.iou,
+        "bit_depth": depth.given(),
+        "response": _response(running) if is_source(resolved.label) else None,
+    }
+
+
+def _response(running: Running) -> str:
+    """What a model answers to noise. A model in a framework may load code and weights that no argument names."""
+    noise = Item("noise", "noise", probes(None, None)["noise"])
+    (result,) = running.stream([noise], Settings(conf=0, batch=1))
+    return _digest(str([f"{score:.3g}" for score in sorted(result.detections.scores.tolist())[-20:]]))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
