@@ -39,7 +39,7 @@ CASES = [
     ("inspect MODEL --labels ./three.txt", 2, "3 class names, and the model has 4"),
     ("inspect BUNDLE --labels ./three.txt", 2, "3 class names"),
     ("build MODEL --images PHOTOS -o ./three.txt/out", 2, "Cannot write"),
-    ("build MODEL --images PHOTOS -o ./three.txt", 2, "not a bundle"),
+    ("build MODEL --images PHOTOS -o ./three.txt", 2, "left alone"),
     ("verify MODEL MODEL --images PHOTOS --report ./three.txt/r.html", 2, "Cannot write"),
     ("verify MODEL MODEL --images PHOTOS --report ./empty", 2, "is a folder"),
     ("verify MODEL MODEL --images PHOTOS --batch 0", 2, "batch sizes"),
@@ -78,7 +78,7 @@ def test_one_message_and_the_right_status(cli, line, tmp_path, text, status, wor
     ],
 )
 def test_a_run_that_cannot_start_leaves_the_old_output(cli, line, tmp_path, text, words):
-    done = cli(*line(text))
+    done = cli(*line(text), "--force")
     assert (done.status, done.out, done.err.count("Error: ")) == (2, "", 1) and words in done.err
     assert (tmp_path / "three.txt").read_text() == "a\nb\nc\n"
 

@@ -10,6 +10,7 @@ from truebox.detect import remote
 from truebox.detect.listing import Listing
 from truebox.errors import BadInput, Unavailable
 from truebox.formats import filesystems
+from truebox.formats.claiming import claim_results
 from truebox.formats.records import record
 from truebox.formats.seen import Seen
 from truebox.formats.writers import open_writer
@@ -113,7 +114,7 @@ def test_one_file_appears_whole_or_not_at_all(tmp_path, format, scheme):
         write(format, f"{scheme}{out}", stop=3)
     with pytest.raises(BadInput, match="folder of parts"):
         write(format, f"{scheme}{out}", resume=True)
-    assert read(format, out) == RECORDS and list(out.parent.iterdir()) == [out]
+    assert read(format, out) == RECORDS and not list(out.parent.glob("*.unfinished"))
 
 
 @pytest.mark.parametrize(("format", "scheme"), [*PLACES, ("jsonl", "")])
@@ -137,10 +138,36 @@ def test_a_folder_of_parts_is_resumed(tmp_path, monkeypatch, format, scheme):
         write(format, out, resume=True)
 
 
+@pytest.mark.parametrize(("format", "scheme"), PLACES)
+@pytest.mark.parametrize("in_parts", [False, True])
+def test_only_its_own_files_are_replaced(tmp_path, format, scheme, in_parts):
+    file = tmp_path / f"part-000000.{format}"
+    out = f"{scheme}{tmp_path}/" if in_parts else f"{scheme}{file}"
+
+    def claim(force=False):
+        return claim_results(format, out, [], None, resume=False, force=force)
+
+    file.write_text("another program's")
+    with pytest.raises(BadInput, match="--force"), claim():
+        pass
+    with claim(force=True):
+        write(format, out)
+    with claim(), pytest.raises(BadInput, match="already being written"), claim(force=True):
+        pass
+    original = file.read_bytes()
+    file.write_bytes(original.replace(b"source", b"sauce!", 1) if format == "parquet" else original * 2)
+    with pytest.raises(BadInput, match="--force"), claim():
+        pass
+    file.write_bytes(original)
+    (journal,) = tmp_path.glob("*.truebox-journal")  # as version 0.1.0 left it
+    journal.write_text('{"journal":1,"settings":{}}\n') if in_parts else journal.unlink()
+    with claim():
+        pass
+
+
 def test_outputs_that_are_refused(tmp_path):
     (theirs := tmp_path / "part-000000.parquet").write_text("another program's")
     for said, (format, out) in {
-        "no record of": ("parquet", f"{tmp_path}/"),
         "is a folder": ("parquet", tmp_path),
         "standard output": ("parquet", None),
         "Permission denied": ("jsonl", f"shelf://{tmp_path}/forbidden.jsonl"),

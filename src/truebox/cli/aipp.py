@@ -67,7 +67,7 @@ def check(
     batch: options.Batches = None,
     fix: Annotated[bool, typer.Option("--fix", help="Correct the file, and write it to -o if it passes.")] = False,
     output: Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE", help="The corrected file.")] = None,
-    conf: options.GateConf = 0.3,
+    conf: options.GateConf = 0.25,
     min_agreement: options.MinAgreement = 0.95,
     overrides: options.Overrides = options.NONE,
     report: options.Report = None,
@@ -90,7 +90,7 @@ def check(
         from truebox.aipp.review import review
 
         given = {"--fix": fix, "--report": report, "A recipe": overrides != options.NONE}
-        given |= {"--conf": conf != 0.3, "--min-agreement": min_agreement != 0.95}
+        given |= {"--conf": conf != 0.25, "--min-agreement": min_agreement != 0.95}
         if flag := next((flag for flag, value in given.items() if value), None):
             raise BadInput(f"{flag} needs a model to run.", "Add --model and --images.")
         linted = Linted(file, review(file, Needs(camera, shape), batch=max(batches, default=1), dump=sent))

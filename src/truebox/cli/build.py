@@ -48,7 +48,7 @@ def command(
             rich_help_panel=helping.ASCEND,
         ),
     ] = False,
-    conf: options.GateConf = 0.3,
+    conf: options.GateConf = 0.25,
     min_agreement: options.MinAgreement = 0.95,
     overrides: options.Overrides = options.NONE,
     report: options.Report = None,

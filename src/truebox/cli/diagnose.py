@@ -28,7 +28,7 @@ def command(
     trtexec: Annotated[
         str | None, typer.Option(metavar="COMMAND", help="The trtexec command that built the engine. It is not run.")
     ] = None,
-    conf: options.GateConf = 0.3,
+    conf: options.GateConf = 0.25,
     min_agreement: options.MinAgreement = 0.95,
     overrides: options.Overrides = options.NONE,
     report: options.Report = None,

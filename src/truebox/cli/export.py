@@ -28,7 +28,7 @@ def command(
         str | None, typer.Option(metavar="1,2,4", help="Batch sizes to prove. 1 alone fixes the file's batch.")
     ] = None,
     overrides: options.Overrides = options.NONE,
-    conf: options.GateConf = 0.3,
+    conf: options.GateConf = 0.25,
     min_agreement: options.MinAgreement = 0.95,
     report: options.Report = None,
     force: Force = False,

@@ -10,7 +10,7 @@ def command(
     candidate: options.Candidate,
     images: options.Images,
     batch: options.Batches = None,
-    conf: options.GateConf = 0.3,
+    conf: options.GateConf = 0.25,
     min_agreement: options.MinAgreement = 0.95,
     overrides: options.Overrides = options.NONE,
     report: options.Report = None,

@@ -35,6 +35,9 @@ class _Checksummed(io.RawIOBase):
     def __init__(self, file: IO[bytes]) -> None:
         self.file, self.checksum = file, 0
 
+    def writable(self) -> bool:
+        return True
+
     def write(self, data: Any) -> int:
         self.checksum = zlib.crc32(data, self.checksum)
         return self.file.write(data)

@@ -123,5 +123,5 @@ def is_drawing(path: Path) -> bool:
 def _make_way(target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     if target.exists() and not is_drawing(target):
-        raise not_ours(target, "it is not a drawing of truebox's")
+        raise not_ours(target, "a drawing would overwrite it, and it is not one of truebox's")
     target.unlink(missing_ok=True)  # never write through a link
