@@ -80,7 +80,7 @@ def protect(output: Path, inputs: Iterable[Path], only: Iterable[Path] | None = 
 
 def input_in_the_way(output: Path | str, source: Path | str) -> BadInput:
     return BadInput(
-        f"Writing {output} would destroy {source}, which is one of the inputs.",
+        f"{output} was left alone: writing it would destroy {source}, which is one of the inputs.",
         "Choose another output. Not even --force replaces an input.",
     )
 
