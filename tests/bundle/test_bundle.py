@@ -1,6 +1,5 @@
 import errno
 import json
-import logging
 import os
 import sys
 from contextlib import suppress
@@ -11,7 +10,7 @@ from hypothesis import strategies as st
 
 import truebox
 from truebox.bundle.manifest import read_bundle
-from truebox.bundle.write import check_destination, write_bundle
+from truebox.bundle.write import write_bundle
 from truebox.demo import MODEL
 from truebox.demo.scenes import scene
 from truebox.errors import BadInput
@@ -32,7 +31,7 @@ def test_a_bundle_can_be_moved_and_names_no_path_of_its_maker(copy, bundle, phot
         assert not any(os.fsencode(folder) in data for data in files.values())
 
 
-@pytest.mark.parametrize("name", ["model.onnx", "recipe.json", "canary-0.jpg", "manifest.json"])
+@pytest.mark.parametrize("name", ["model.onnx", "recipe.json", "canaries.json", "manifest.json"])
 def test_a_damaged_or_lost_file_is_named(copy, name):
     (copy.folder / name).write_bytes((copy.folder / name).read_bytes()[:-9])
     with pytest.raises(BadInput, match=f"{name}.* damaged"):
@@ -42,7 +41,7 @@ def test_a_damaged_or_lost_file_is_named(copy, name):
         read_bundle(copy.folder)
 
 
-@pytest.mark.parametrize("name", ["model.onnx", "plan.json", "canary-1.jpg"])
+@pytest.mark.parametrize("name", ["model.onnx", "plan.json", "canaries.json"])
 def test_a_file_with_no_hash_is_refused(copy, name):
     del copy.manifest["files"][name]
     with pytest.raises(BadInput, match=f"no hash for {name}"):
@@ -122,58 +121,6 @@ def test_a_failed_rewrite_leaves_the_old_bundle(copy, bundle, monkeypatch):
     with pytest.raises(BadInput, match="No space"):
         write_bundle(copy.folder, read.compiled, MODEL, read.manifest.verdict, read.manifest.machine)
     assert contents(copy.folder) == before and list(copy.folder.parent.iterdir()) == [copy.folder]
-
-
-def test_only_a_bundle_is_ever_replaced(copy):
-    check_destination(copy.folder)
-    with pytest.raises(BadInput, match="would destroy"):
-        check_destination(copy.folder, [copy.folder / "model.onnx"])
-    (copy.folder / "manifest.json").write_text("damaged")
-    check_destination(copy.folder)
-    (copy.folder / "manifest.json").unlink()  # now someone's own folder, which has a plan and a recipe in it
-    for output in (copy.folder, copy.folder / "plan.json"):
-        with pytest.raises(BadInput, match="not a bundle"):
-            check_destination(output)
-
-
-def spoil(copy, how):
-    for canary in copy.manifest["canaries"]:
-        canary["detections"] = [how(row) for row in canary["detections"]]
-
-
-def test_canaries_are_replayed_only_on_another_machine(copy, caplog):
-    caplog.set_level(logging.INFO, "truebox")
-    truebox.load(copy.folder).close()
-    assert "canaries" not in caplog.text
-    copy.manifest["machine"]["runtime_version"] = "0.1"
-    truebox.load(copy.save()).close()
-    assert "0.1 there" in caplog.text and "4 canaries agree" in caplog.text
-    copy.manifest["canaries"] = []
-    truebox.load(copy.save()).close()
-    assert caplog.records[-1].levelname == "WARNING" and "no canaries" in caplog.records[-1].message
-
-
-@pytest.mark.parametrize(
-    "how",
-    [
-        lambda row: [*row[:5], row[5] + 1],
-        lambda row: [row[0] - 5, *row[1:]],
-        lambda row: [*row[:4], row[4] - 0.05, row[5]],
-    ],
-    ids=["classes", "boxes", "scores"],
-)
-def test_canaries_that_disagree_refuse_the_bundle(cli, copy, photos, tmp_path, how):
-    spoil(copy, how)
-    copy.manifest["machine"]["processor"] = "Another"
-    done = cli("run", copy.save(), photos, "-o", tmp_path / "out.jsonl")
-    assert done.status == 4 and "canaries disagree" in done.err and "truebox build detector.onnx" in done.err
-    assert not (tmp_path / "out.jsonl").exists()
-
-
-def test_the_gate_can_still_judge_a_bundle_whose_canaries_disagree(cli, copy, bundle, photos):
-    spoil(copy, lambda row: [*row[:5], row[5] + 1])
-    copy.manifest["machine"]["processor"] = "Another"
-    assert cli("verify", bundle, copy.save(), "--images", photos).status == 0
 
 
 def test_a_model_that_another_release_of_the_runtime_cannot_load_says_how_to_rebuild(copy):

@@ -1,6 +1,7 @@
 """Planted miscompiles drive the real ladder, through the real calls to a stand-in TensorRT."""
 
 import importlib
+import os
 import re
 import subprocess
 import sys
@@ -19,10 +20,12 @@ from truebox.diagnosis.engines.climbing import climb_from
 from truebox.gate.verdict import Rules
 from truebox.graph.files import load_graph, save_graph
 from truebox.graph.rewrites.opset import converted
+from truebox.media.sources import Item
 from truebox.overrides import Overrides
 from truebox.pipeline.models import Planned
 from truebox.plan import Plan
 from truebox.repair.bench import Bench, Setup
+from truebox.repair.reduce import smallest_fault
 from truebox.repair.rungs.nvidia import older_opset
 from truebox.runtimes.tensorrt import driver
 from truebox.trial.lab import Lab
@@ -72,10 +75,43 @@ def test_a_users_engine_is_rebuilt_and_repaired_at_the_right_rung(gpu, cli, scen
     folder = tmp_path / "g.engine.repair"
     operators = [node.op_type for node in onnx.load(folder / "fault.onnx").graph.node]
     assert operator in operators and len(ladder["subgraph"]) <= 3
+    assert not any(os.fsencode(tmp_path) in file.read_bytes() for file in folder.iterdir())
     assert fault == "rows" or reproduces(folder)
     good.unlink()
     assert trtexec(ladder["trtexec"]) == good
     assert cli("verify", MODEL, good, "--images", scenes).status == 0
+
+
+@pytest.fixture
+def reduced(gpu, warm, scenes):
+    """Finds the faulty part of the demo model, with one of the user's images."""
+
+    def reduced(model, number):
+        with Lab(scenes, Rules()) as lab:
+            subject = lab.resolve(f"{model}@tensorrt:fp32", Overrides()).subject
+            return smallest_fault(lab, subject, lab.sample.pick([number]))
+
+    return reduced
+
+
+def test_the_inputs_for_the_vendor_do_not_depend_on_the_users_images(gpu, reduced):
+    gpu.plant("scores")
+    one, other = reduced(MODEL, 0), reduced(MODEL, 1)
+    assert one.inputs and one.error > 0.5
+    for ours, theirs in ((one.inputs, other.inputs), (one.expected, other.expected)):
+        assert all(np.array_equal(ours[name], theirs[name]) for name in ours)
+
+
+def test_a_fault_that_only_the_users_images_show_is_reported_without_inputs(gpu, cli, scenes, tmp_path, monkeypatch):
+    unreadable = Item("generated", "", b"")  # gives no feed, so nothing generated shows the fault
+    monkeypatch.setattr("truebox.repair.reduce._generated_images", lambda: (unreadable,))
+    gpu.plant("scores")
+    engine = trtexec(f"--onnx={MODEL} --saveEngine={tmp_path}/m.engine")
+    done = cli("diagnose", MODEL, engine, "--images", scenes, "--fix", "-o", tmp_path / "g.engine")
+    folder = tmp_path / "g.engine.repair"
+    assert {file.suffix for file in folder.glob("[!.]*")} == {".onnx", ".md"}
+    assert "does not reproduce" in (folder / "README.md").read_text()
+    assert "does not reproduce" in " ".join(done.err.split())
 
 
 def test_the_report_that_needed_level_0_and_a_profile(gpu, cli, scenes, tmp_path, monkeypatch):

@@ -21,7 +21,7 @@ from truebox.runtimes import machine, runtime
 
 FORMAT = 1
 MANIFEST = "manifest.json"
-PLAN, RECIPE = "plan.json", "recipe.json"
+PLAN, RECIPE, CANARIES = "plan.json", "recipe.json", "canaries.json"
 _REBUILD = "Copy the bundle again, or rebuild it with `truebox build`."
 
 
@@ -40,8 +40,8 @@ class Machine(Data):
         return cls(processor=machine.processor(), system=system, device=support.device, runtime_version=support.version)
 
 
-class Canary(Data):
-    """An image in the bundle, and what the bundle found in it: rows of x1, y1, x2, y2, score, class id."""
+class PhotoCanary(Data):
+    """A photo in a bundle from version 0.1.0, and what was found in it: rows of x1, y1, x2, y2, score, class id."""
 
     file: str
     detections: tuple[tuple[float, float, float, float, float, Annotated[int, Field(ge=0, lt=2**24)]], ...]
@@ -60,7 +60,7 @@ class Manifest(Data):
     changes: tuple[str, ...]
     verdict: dict[str, JsonValue]
     machine: Machine
-    canaries: tuple[Canary, ...]
+    canaries: tuple[PhotoCanary, ...]
     files: dict[str, str]
 
     @field_validator("verdict")
@@ -105,6 +105,7 @@ def read_bundle(folder: Path) -> Bundle:
             raise BadInput(f"The file {name} in the bundle {folder} is damaged or was changed.", _REBUILD)
     model = _inside(folder, manifest.model)
     beside = [path.name for path in folder.iterdir() if path.name.startswith(f"{model.stem}.")]  # its weights
+    beside += [CANARIES] if (folder / CANARIES).exists() else []
     for name in (manifest.model, *beside, PLAN, RECIPE, *(canary.file for canary in manifest.canaries)):
         if name not in manifest.files:
             raise BadInput(f"The manifest of {folder} has no hash for {name}.", _REBUILD)

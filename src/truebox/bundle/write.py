@@ -2,35 +2,19 @@
 
 from __future__ import annotations
 
-import json
 import shutil
-from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from truebox import __version__
 from truebox.bundle.account import shortcuts, steps
-from truebox.bundle.manifest import FORMAT, MANIFEST, PLAN, RECIPE, Canary, Machine, Manifest, sha256
-from truebox.detections import Detections
-from truebox.errors import BadInput
+from truebox.bundle.canaries import Canaries
+from truebox.bundle.manifest import CANARIES, FORMAT, MANIFEST, PLAN, RECIPE, Machine, Manifest, sha256
+from truebox.graph.local_paths import shareable_plan, shareable_recipe, without_paths
+from truebox.outputs import kinds
+from truebox.outputs.guard import writing
 from truebox.pipeline.models import Compiled
-from truebox.staging import require_writable, staged
-
-
-def check_destination(output: Path, inputs: Sequence[Path] = ()) -> None:
-    """Only an earlier bundle or an empty folder is ever replaced, and not one that holds the build's own inputs."""
-    if output.exists() and not (output.is_dir() and (not any(output.iterdir()) or _is_ours(output))):
-        raise BadInput(f"{output} exists and is not a bundle, so it was left alone.", "Choose another -o.")
-    if held := next((path for path in inputs if path.resolve().is_relative_to(output.resolve())), None):
-        raise BadInput(f"Writing {output} would destroy {held}, which is inside it.", "Choose another -o.")
-    require_writable(output)
-
-
-def _is_ours(folder: Path) -> bool:
-    try:
-        return {"format", "truebox"} <= set(json.loads((folder / MANIFEST).read_bytes()))
-    except (OSError, ValueError, TypeError):
-        return all((folder / name).is_file() for name in (MANIFEST, PLAN, RECIPE))  # one with a damaged manifest
 
 
 def write_bundle(
@@ -39,20 +23,19 @@ def write_bundle(
     source: Path,
     verdict: dict[str, Any],
     machine: Machine,
-    canaries: Sequence[tuple[bytes, Detections]] = (),
+    canaries: Canaries | None = None,
 ) -> None:
-    """`compiled` has a folder of its own, all of which is copied. `canaries` are JPEG files and what is in them."""
-    check_destination(output)
-    with staged(output) as folder:
+    """`compiled` has a folder of its own, all of which is copied."""
+    compiled = replace(compiled, plan=shareable_plan(compiled.plan), recipe=shareable_recipe(compiled.recipe))
+    with writing(output, kinds.BUNDLE) as folder:
         shutil.copytree(compiled.path.parent, folder)
         (folder / PLAN).write_text(compiled.plan.model_dump_json(indent=1) + "\n", "utf-8")
         (folder / RECIPE).write_text(compiled.recipe.model_dump_json(indent=1) + "\n", "utf-8")
-        (folder / "README.md").write_text(_readme(compiled, source, verdict, machine, len(canaries)), "utf-8")
-        kept = []
-        for number, (image, found) in enumerate(canaries):
-            (folder / f"canary-{number}.jpg").write_bytes(image)
-            rows = zip(*found.boxes.T.tolist(), found.scores.tolist(), found.class_ids.tolist(), strict=True)
-            kept.append(Canary(file=f"canary-{number}.jpg", detections=[[round(v, 4) for v in row] for row in rows]))
+        (folder / "README.md").write_text(_readme(compiled, source, verdict, machine, bool(canaries)), "utf-8")
+        if canaries:
+            (folder / CANARIES).write_text(canaries.model_dump_json() + "\n", "utf-8")
+        if compiled.plan.aipp and (folder / "aipp.cfg").exists():
+            (folder / "aipp.cfg").write_bytes(compiled.plan.aipp.encode())
         manifest = Manifest(
             format=FORMAT,
             truebox=__version__,
@@ -60,23 +43,33 @@ def write_bundle(
             source=_printable(source.name),
             source_sha256=sha256(source),
             changes=compiled.changes,
-            verdict={key: verdict[key] for key in _VERDICT_KEYS},
+            verdict={key: _without_paths(verdict[key]) for key in _VERDICT_KEYS},
             machine=machine,
-            canaries=tuple(kept),
+            canaries=(),
             files={path.name: sha256(path) for path in sorted(folder.iterdir())},
         )
         (folder / MANIFEST).write_text(manifest.model_dump_json(indent=1) + "\n", "utf-8")
 
 
+_ON_CANARIES = (
+    f"`{CANARIES}` records what the model computes from generated images, so that truebox can check it on another "
+    "machine. The bundle holds none of the images that it was built with."
+)
 # Figures only: the rest of a verdict names the user's images.
 _VERDICT_KEYS = ("verdict", "agreement", "fit", "drift", "mask_fit", "images", "detections", "reference", "candidate")
+
+
+def _without_paths(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_paths(each) for key, each in value.items()}
+    return without_paths(value) if isinstance(value, str) else value
 
 
 def _printable(name: str) -> str:
     return name.encode(errors="replace").decode()
 
 
-def _readme(compiled: Compiled, source: Path, verdict: dict[str, Any], machine: Machine, canaries: int) -> str:
+def _readme(compiled: Compiled, source: Path, verdict: dict[str, Any], machine: Machine, canaries: bool) -> str:
     ran, plan = verdict["candidate"], compiled.plan
     frames = f"the frames that `aipp.cfg` describes ({plan.camera or 'see its input_format'})" if plan.aipp else None
     arithmetic = plan.options.get("float", "fp32" if plan.precision == "int8" else plan.precision)
@@ -110,5 +103,5 @@ def _readme(compiled: Compiled, source: Path, verdict: dict[str, Any], machine: 
         if sentences:
             lines += ["", f"## {heading}", "", *(f"- {sentence}" for sentence in sentences)]
     if canaries:
-        lines += ["", "## Canaries", "", f"The {canaries} JPEG files are copies of images given to the build."]
+        lines += ["", "## Canaries", "", _ON_CANARIES]
     return "\n".join(lines) + "\n"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from importlib import resources
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
@@ -19,18 +19,20 @@ from truebox.aipp.simulator import shoot
 from truebox.errors import BadInput
 from truebox.exporting.export import resolve_graph
 from truebox.feeding import feed
-from truebox.formats.kit import MANIFEST, SCRIPT, Image, Manifest, content_hash, file_name, is_kit
+from truebox.formats.kit import MANIFEST, SCRIPT, Image, Manifest, content_hash, file_name
 from truebox.gate.verdict import Rules
 from truebox.graph.files import save_graph
+from truebox.graph.local_paths import remove_paths, shareable_recipe
 from truebox.graph.signature import Signature, signature_of
 from truebox.media.images import read_picture
 from truebox.media.resize import paint
 from truebox.media.sources import Item, Source
+from truebox.outputs import kinds
+from truebox.outputs.guard import writing
 from truebox.pipeline.models import Planned
 from truebox.placement import Placement, place
 from truebox.plan import Plan
 from truebox.recipe import Preprocessing, Recipe
-from truebox.staging import require_writable, staged
 from truebox.tensors import Array
 from truebox.trial.lab import Lab
 from truebox.trial.reading import Overrides
@@ -46,7 +48,6 @@ _COPIED = {
     "README.md": "kit/instructions.md",
     **{f"{name}_driver.py": path for name, path in DRIVERS.items()},
 }
-_OWN_FILES = {MANIFEST, *_COPIED, "model.onnx", "model.onnx.data", "inputs"}
 
 
 @dataclass(frozen=True)
@@ -65,15 +66,14 @@ class Packed:
 
 
 def pack(model: str, images: Source | Iterable[Source], folder: Path, overrides: Overrides) -> Packed:
-    path, runtime_name, _ = parse(model)
+    _, runtime_name, _ = parse(model)
     if runtime_name:
         raise BadInput("A kit's runtime is chosen on the device.", f"Leave out @{runtime_name}.")
-    _require_room(folder, path)
     with Lab(images, Rules()) as lab:
         resolved = resolve_graph(lab, model, overrides)
         if not isinstance(resolved.subject, Planned):
             raise BadInput(f"{model} is not an ONNX model.", "Give the ONNX file that the device will run.")
-        with staged(folder) as draft:
+        with writing(folder, kinds.KIT) as draft:
             packed = write_kit(lab, resolved.subject, draft)
     return replace(packed, folder=folder, recipe=resolved.recipe_sentence, notes=(*resolved.notes, *packed.notes))
 
@@ -132,20 +132,11 @@ def encode(pre: Preprocessing, dtypes: dict[str, str], canvas: Array, placement:
     return {"pixels": pixels, "table": values[pre.tensor], **sides}
 
 
-def _require_room(folder: Path, model: Path) -> None:
-    """Only a kit that has not been run is replaced: outputs took a trip to a device."""
-    if folder.exists():
-        names = {file.name for file in folder.iterdir()} if folder.is_dir() else {folder.name}
-        spare = is_kit(folder) and names <= _OWN_FILES and not model.resolve().is_relative_to(folder.resolve())
-        if names and not spare:
-            raise BadInput(f"{folder} already holds something that would be lost.", "Give a new folder.")
-    require_writable(folder)
-
-
 def _write_model(model: Planned, path: Path) -> tuple[Recipe, Signature, tuple[str, ...]]:
     draft, changes = model.draft()
+    remove_paths(draft.model)
     save_graph(draft.model, path)
-    return draft.recipe, signature_of(draft.model), changes
+    return shareable_recipe(draft.recipe), signature_of(draft.model), changes
 
 
 def _write_inputs(
@@ -168,7 +159,7 @@ def _write_inputs(
             arrays["pixels"] = shoot(*aipp, canvas[None])
             del arrays["table"]
         np.savez_compressed(folder / file_name(len(kept)), **arrays)  # type: ignore[arg-type]
-        kept.append(Image(name=name, sha256=content_hash(item.content), placement=placement))
+        kept.append(Image(name=PurePath(name).name, sha256=content_hash(item.content), placement=placement))
     if not kept:
         raise BadInput(f"None of the images can be read. {left_out[0]}", "Check the images.")
     return kept, left_out

@@ -13,10 +13,12 @@ import numpy as np
 import onnx_ir as ir
 
 from truebox import progress
+from truebox.bundle.canaries import generated_image
 from truebox.errors import TrueboxError
 from truebox.graph import edit, flow
 from truebox.graph.draft import Draft
 from truebox.graph.files import save_graph
+from truebox.graph.local_paths import remove_paths
 from truebox.graph.rewrites.to_float import widen
 from truebox.graph.signature import signature_of
 from truebox.media.sources import Item
@@ -37,7 +39,10 @@ _SHARE = 0.25
 
 @dataclass(frozen=True)
 class Part:
-    """The graph at `path`, built as `plan` says, is off by `error` in its output `worst`. Paths are the lab's."""
+    """The graph at `path`, built as `plan` says, is off by `error` in its output `worst`. Paths are the lab's.
+
+    `smallest_fault` returns `inputs` and `expected` only if they come from a generated image: they go to a vendor.
+    """
 
     path: Path
     plan: Plan
@@ -47,6 +52,7 @@ class Part:
     expected: Tensors
     worst: str
     error: float
+    has_generated_inputs: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,36 +69,52 @@ class _Whole:
 
 
 def smallest_fault(lab: Lab, subject: Planned, items: Sequence[Item], batch: int = 1) -> Part | None:
-    """None if no float output of the whole graph is plainly wrong on these images."""
-    best: Part | None
+    """None if no float output of the whole graph is plainly wrong on these images.
 
-    def attempt(start: int, end: int, only: str | None = None) -> Part | None:
+    The part is found with the user's images, and then fed generated ones until one of those shows the fault too.
+    """
+    best: Part | None
+    span: tuple[int, int, str | None]
+
+    def attempt(whole: _Whole, start: int, end: int, only: str | None) -> Part | None:
         try:
             return lab.worker.call(_try, whole, start, end, only, scratch_file(lab))
         except TrueboxError:  # a part that cannot be built or run shows nothing
             return None
 
     def shows(start: int, end: int, only: str | None = None) -> bool:
-        nonlocal best
-        part = attempt(start, end, only)
+        nonlocal best, span
+        part = attempt(whole, start, end, only)
         if part is None or part.error < least:
             return False
-        best = part
+        best, span = part, (start, end, only)
         return True
 
     with progress.task("Looking for the smallest subgraph that shows the fault"):
         try:
-            whole = lab.worker.call(_prepare, replace(subject, calibration=tuple(items)), batch, scratch_file(lab))
+            subject = replace(subject, calibration=tuple(items))
+            whole, generated = lab.worker.call(_prepare, subject, _generated_images(), batch, scratch_file(lab))
         except TrueboxError:
             return None
-        best, least = attempt(0, whole.count), _LEAST_ERROR.get(subject.plan.precision, 0.2)
-        if best is None or best.error < least:
+        span, plainly_wrong = (0, whole.count, None), _LEAST_ERROR.get(subject.plan.precision, 0.2)
+        best = attempt(whole, *span)
+        if best is None or best.error < plainly_wrong:
             return None
-        least = max(least, _SHARE * best.error)
+        least = max(plainly_wrong, _SHARE * best.error)
         end = _edge(whole.count, 0, lambda end: shows(0, end))
         only = best.worst if shows(0, end, best.worst) else None
         _edge(0, end, lambda start: shows(start, end, only))
-    return best
+        for first in range(len(generated)):
+            part = attempt(replace(whole, feeds=generated[first:] + generated[:first]), *span)
+            if part and part.error >= plainly_wrong:
+                return replace(part, has_generated_inputs=True)
+    return replace(best, inputs={}, expected={})
+
+
+def _generated_images() -> tuple[Item, ...]:
+    """Two like photos, and one with the harshest contrast, for faults that need large activations."""
+    images = (generated_image(0), generated_image(1), (generated_image(0) > 127) * np.uint8(255))
+    return tuple(Item("generated", "", image) for image in images)
 
 
 def _edge(good: int, bad: int, holds: Callable[[int], bool]) -> int:
@@ -103,15 +125,18 @@ def _edge(good: int, bad: int, holds: Callable[[int], bool]) -> int:
     return good
 
 
-def _prepare(subject: Planned, batch: int, path: Path) -> _Whole:
+def _prepare(subject: Planned, generated: tuple[Item, ...], batch: int, path: Path) -> tuple[_Whole, list[Tensors]]:
+    """The graph with the user's images, and the feeds of generated images."""
     draft, _ = subject.draft()
     draft.model = edit.copy_of(lowered(draft.model, subject.plan))
     edit.name_nodes(draft.model)
+    remove_paths(draft.model)
     save_graph(draft.model, path)
     profile = profile_of(signature_of(draft.model).inputs, subject.plan)
     batches = [shape[0] for shape in profile.get(draft.recipe.preprocessing.tensor, ((1,),) * 3)]
     plan = subject.plan.but(recipe=draft.recipe, rewrites=())
-    return _Whole(path, plan, profile, subject.samples(draft), batch, batches, len(_working(draft.model)))
+    whole = _Whole(path, plan, profile, subject.samples(draft), batch, batches, len(_working(draft.model)))
+    return whole, replace(subject, calibration=generated).samples(draft)
 
 
 def _working(model: ir.Model) -> list[ir.Node]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from truebox.errors import Unavailable
 from truebox.plan import Plan, Precision, Ran
+from truebox.runtimes.features import last_convolutions
 from truebox.tensors import Infer, TensorSpec
 
 if TYPE_CHECKING:
@@ -95,6 +96,22 @@ class Runtime(ABC):
 
     @abstractmethod
     def load(self, path: Path, plan: Plan) -> Engine: ...
+
+    def expose_features(self, path: Path, folder: Path) -> tuple[Path, list[str]] | None:
+        """Writes a copy of a native model that also outputs its last feature maps, and returns it with their names.
+
+        None if the format hides its inner tensors.
+        """
+        if path.suffix != ".onnx":
+            return None
+        from truebox.graph.files import load_graph, save_graph
+
+        model = load_graph(path)
+        nodes = last_convolutions(list(model.graph), lambda node: node.op_type, lambda node: node.predecessors())
+        maps = [node.outputs[0] for node in nodes]
+        model.graph.outputs.extend([value for value in maps if not value.is_graph_output()])
+        save_graph(model, folder / path.name)
+        return folder / path.name, [value.name or "" for value in maps]
 
     def header(self, path: Path) -> dict[str, str]:
         """What a native file says of itself, read without the runtime's package or hardware."""

@@ -16,6 +16,7 @@ from truebox.errors import BadInput, Refused, Unavailable
 from truebox.plan import Plan, Precision, Ran
 from truebox.runtimes import machine
 from truebox.runtimes.base import Engine, Runtime, Support
+from truebox.runtimes.features import last_convolutions
 from truebox.tensors import Infer, Tensors, TensorSpec
 
 if TYPE_CHECKING:
@@ -70,6 +71,21 @@ class OpenVino(Runtime):
             ) from error
         weights = sum(op.get_byte_size() for op in model.get_ops() if op.get_type_name() == "Constant")
         return _Engine(model, plan, support.version, weights)
+
+    def expose_features(self, path: Path, folder: Path) -> tuple[Path, list[str]]:
+        model = _core().read_model(path)
+        ops = {op.get_name(): op for op in model.get_ordered_ops()}
+        last = last_convolutions(
+            list(ops),
+            lambda name: ops[name].get_type_name(),
+            lambda name: [port.get_node().get_name() for port in ops[name].input_values()],
+        )
+        names = []
+        for port in (ops[name].output(0) for name in last):
+            port.get_tensor().set_names(port.get_names() or {f"{port.get_node().get_friendly_name()}/features"})
+            names.append(_spec(model.add_outputs(port)[0], "").name)
+        ov.save_model(model, folder / path.name, compress_to_fp16=False)
+        return folder / path.name, names
 
 
 class _Engine(Engine):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 import time
-from collections.abc import Sequence
+from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 
@@ -13,34 +13,21 @@ from truebox.builder.outcome import Build, Candidate
 from truebox.builder.wishes import Wishes
 from truebox.bundle.account import steps
 from truebox.bundle.manifest import PLAN, RECIPE
-from truebox.errors import BadInput
 from truebox.families.metadata import RECIPE_KEY
-from truebox.formats.kit import is_kit
 from truebox.gate.verdict import Observed
 from truebox.graph.files import save_graph
+from truebox.graph.local_paths import remove_paths, shareable_plan
 from truebox.kit.pack import write_kit
+from truebox.outputs import kinds
+from truebox.outputs.guard import writing
 from truebox.pipeline.models import Planned
 from truebox.recipe import Recipe
 from truebox.runtimes.ascend import chips, job
 from truebox.runtimes.ascend.driver import UNTRIED
-from truebox.staging import require_writable, staged
 from truebox.trial.lab import Lab
 
 _MARK, _SCRIPT, _REFERENCE = "UNVERIFIED", "atc.sh", "reference.onnx"
 _UNVERIFIED = "This model has not been compiled, and has not run on a chip. See README.md.\n"
-
-
-def check_room(output: Path, inputs: Sequence[Path]) -> None:
-    """An earlier folder is replaced only if nothing has been added to it: an .om or its outputs took a device."""
-    if output.exists() and not (output.is_dir() and not any(output.iterdir())):
-        mark = output / _MARK
-        if not (is_kit(output) and mark.is_file()) or any(
-            file.name not in mark.read_text("utf-8", "replace").splitlines() for file in output.iterdir()
-        ):
-            raise BadInput(f"{output} holds something that would be lost, so it was left alone.", "Choose another -o.")
-    if held := next((path for path in inputs if path.resolve().is_relative_to(output.resolve())), None):
-        raise BadInput(f"Writing {output} would destroy {held}, which is inside it.", "Choose another -o.")
-    require_writable(output)
 
 
 def prepare_only(
@@ -52,7 +39,7 @@ def prepare_only(
     proof = rehearsal.prove(model)
     if proof.trial.verdict.passed:
         subject, mode = _precision(rehearsal, proof)
-        with staged(output) as folder:
+        with writing(output, kinds.PREPARED) as folder:
             command = _fill(lab, folder, model, for_chip(subject, wishes.soc, mode, wishes.device), proof, output.name)
         notes.append(UNTRIED)
     rows = tuple(map(_row, rehearsal.runs))
@@ -81,6 +68,7 @@ def _precision(rehearsal: Rehearsal, proof: Run) -> tuple[Planned, str]:
 
 
 def _fill(lab: Lab, folder: Path, model: Planned, subject: Planned, proof: Run, name: str) -> str:
+    subject = replace(subject, plan=shareable_plan(subject.plan))
     changes = write_kit(lab, subject, folder).notes
     arguments, recipe = lab.worker.call(_write_job, subject, folder)
     # A resized graph, or one exported on the way, is no file of the user's.
@@ -109,8 +97,7 @@ def _fill(lab: Lab, folder: Path, model: Planned, subject: Planned, proof: Run, 
         untried=UNTRIED,
     )
     (folder / "README.md").write_text(readme, "utf-8", "replace")
-    names = sorted([_MARK, *(file.name for file in folder.iterdir())])
-    (folder / _MARK).write_text(_UNVERIFIED + "The files that truebox wrote:\n" + "\n".join(names) + "\n", "utf-8")
+    (folder / _MARK).write_text(_UNVERIFIED, "utf-8")
     return command
 
 
@@ -118,6 +105,7 @@ def _write_job(subject: Planned, folder: Path) -> tuple[list[str], Recipe]:
     """The graph holds its own recipe, since one whose head is cut could not be recognised."""
     draft, _ = subject.draft()
     draft.model.metadata_props[RECIPE_KEY] = draft.recipe.model_dump_json()
+    remove_paths(draft.model)
     (folder / RECIPE).write_text(draft.recipe.model_dump_json(indent=1) + "\n", "utf-8")
     return job.write_job(draft.model, subject.plan, str(subject.plan.options["soc"]), folder), draft.recipe
 
@@ -125,6 +113,7 @@ def _write_job(subject: Planned, folder: Path) -> tuple[list[str], Recipe]:
 def _write_reference(model: Planned, path: Path) -> None:
     draft, _ = model.draft()
     draft.model.metadata_props[RECIPE_KEY] = draft.recipe.model_dump_json()
+    remove_paths(draft.model)
     save_graph(draft.model, path)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -13,18 +14,24 @@ from truebox.diagnosis.fixing import ENGINE_SUFFIXES, PAPERS_TITLE, on_unseen_im
 from truebox.diagnosis.result import Cause, Diagnosis, Ladder, Rung
 from truebox.errors import TrueboxError
 from truebox.graph.files import graph_bytes, save_graph
+from truebox.graph.local_paths import remove_paths
 from truebox.graph.signature import signature_of
+from truebox.outputs import kinds
+from truebox.outputs.guard import writing
 from truebox.pipeline.models import Planned, read_graph
 from truebox.repair.bench import Setup, scratch_file
 from truebox.repair.reduce import Part, smallest_fault
 from truebox.runtimes.tensorrt import trtexec
 from truebox.runtimes.tensorrt.lowering import lowered
 from truebox.runtimes.tensorrt.options import Options, Profile, profile_of
-from truebox.staging import staged
 from truebox.trial.lab import Trial
 from truebox.trial.reading import Resolved
 
 _REBUILD = "Build it again from the reference."
+_NO_INPUTS = (
+    "No generated image shows the fault, so this folder does not reproduce it. The inputs that do were computed from "
+    "private images, and are left out."
+)
 
 
 def conclude(
@@ -43,15 +50,21 @@ def conclude(
         batch = min(setup.batches) if climb.symptom == "batch-differs" else 1
         part = smallest_fault(lab, climb.start.subject, lab.sample.pick(setup.indices), batch)
 
-    graph, line = None, None
+    graph, line, shared_line = None, None, None
     if chosen:
         is_ours = chosen.subject.path.is_relative_to(lab.scratch)
         graph, profile = lab.worker.call(_handed_over, chosen.subject, scratch_file(lab), is_ours)
         source = papers_of(output or Path("good.engine")) / "model.onnx" if graph else chosen.subject.path
         saved = output if output and output.suffix.lower() in ENGINE_SUFFIXES else "good.engine"
         line = trtexec.line(source, chosen.subject.plan, profile, f"--saveEngine={saved}")
+        named = Path("model.onnx" if graph else source.name)
+        shared_line = trtexec.line(named, chosen.subject.plan, profile, f"--saveEngine={Path(saved).name}")
     cause = _cause(trial, climb, chosen, part, command)
-    papers = _write_papers(papers_of(output), trial, cause, graph, line, part) if output and (graph or part) else None
+    papers = None
+    if output and (graph or part):
+        papers = _write_papers(papers_of(output), trial, cause, graph, shared_line, part)
+        if part and not part.has_generated_inputs:
+            logging.getLogger("truebox").warning("%s: %s", papers / "fault.onnx", _NO_INPUTS)
     ladder = Ladder(
         rungs=tuple(_rung(built, built is chosen) for built in (climb.start, *climb.tried) if built),
         slowdown=_slowdown(climb, chosen),
@@ -129,6 +142,7 @@ def _handed_over(subject: Planned, path: Path, rewritten: bool) -> tuple[Path | 
     profile = profile_of(signature_of(model).inputs, subject.plan)
     if not rewritten and graph_bytes(model) == graph_bytes(read_graph(subject.path).clone()):
         return None, profile
+    remove_paths(model)
     save_graph(model, path)
     return path, profile
 
@@ -138,7 +152,7 @@ def _write_papers(
 ) -> Path:
     ran = trial.verdict.candidate
     text = [PAPERS_TITLE, "", f"TensorRT {ran.version}; {ran.detail}.", "", cause.evidence]
-    with staged(folder) as draft:
+    with writing(folder, kinds.ENGINE_PAPERS) as draft:
         draft.mkdir()
         if graph:
             for path in graph.parent.glob("model.onnx*"):
@@ -154,6 +168,12 @@ def _write_papers(
 
 def _write_part(folder: Path, part: Part) -> list[str]:
     shutil.copyfile(part.path, folder / "fault.onnx")
+    heading = ["", "## To report the fault", ""]
+    what = f"`fault.onnx` is the smallest part of the graph found to show it: {len(part.nodes)} nodes, with weights."
+    if not part.has_generated_inputs:
+        line = trtexec.line(Path("fault.onnx"), part.plan, part.profile)
+        error = f"Its output `{part.worst}` is typically off by {part.error:.0%} when it is built with:"
+        return [*heading, f"{what} {error}", "", "```", line, "```", "", _NO_INPUTS]
     loads = []
     for number, (name, array) in enumerate(part.inputs.items()):
         array.tofile(folder / f"input-{number}.bin")
@@ -163,14 +183,11 @@ def _write_part(folder: Path, part: Part) -> list[str]:
     if part.profile:
         flags.append(f"--shapes={trtexec.shapes_flag({name: part.inputs[name].shape for name in part.profile})}")
     return [
-        "",
-        "## To report the fault",
-        "",
-        f"`fault.onnx` is the smallest part of the graph found to show it: {len(part.nodes)} nodes. Its output "
-        f"`{part.worst}` should be `expected.npy`, which ONNX Runtime gives in fp32, and is typically off by "
-        f"{part.error:.0%}. In this folder:",
+        *heading,
+        f"{what} Its output `{part.worst}` should be `expected.npy`, which ONNX Runtime gives in fp32, and is "
+        f"typically off by {part.error:.0%}. In this folder:",
         "",
         *("```", trtexec.line(Path("fault.onnx"), part.plan, part.profile, *flags), "```"),
         "",
-        "The inputs were computed from your images, and the graph holds some of your weights.",
+        "The inputs were computed from a generated image.",
     ]
