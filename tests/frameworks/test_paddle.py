@@ -100,11 +100,11 @@ def test_the_repaired_static_model_is_a_source_in_its_turn(export, tmp_path, new
     outcome = export(f"{tmp_path / 'own.py'}:partial", "--to", "paddle", "--json", output="static")
     assert len(proven(outcome)) == 1 and "was not used" not in outcome.out + outcome.err
     folder = tmp_path / "static"
-    assert {path.name for path in folder.iterdir()} == {program, "model.pdiparams", "infer_cfg.yml"}
+    assert {path.name for path in folder.glob("[!.]*")} == {program, "model.pdiparams", "infer_cfg.yml"}
     described = yaml.safe_load((folder / "infer_cfg.yml").read_text())
     assert (described["arch"], described["label_list"]) == ("DETR", ["red", "green", "blue"])
 
-    for path in list(folder.iterdir()):  # as PaddleX names them
+    for path in list(folder.glob("[!.]*")):  # as PaddleX names them
         path.rename(path.with_stem("inference"))
     outcome = export(folder, "--json")
     assert proven(outcome) == []

@@ -21,7 +21,7 @@ def test_a_function_is_exported_with_proof_and_leaves_nothing_beside_it(export, 
     operators, recipe = travels_well(output, (64, 64))
     assert "LayerNormalization" in operators and "Pow" not in operators
     assert recipe.class_names == ("red", "blue")
-    assert set(SIDE.iterdir()) == before and list(output.parent.iterdir()) == [output]
+    assert set(SIDE.iterdir()) == before and list(output.parent.glob("[!.]*")) == [output]
 
 
 @pytest.mark.parametrize("slip", ["BakedBatch", "OneAtATime"])
@@ -43,7 +43,8 @@ def test_the_other_exporter_is_tried(export, output):
 
 def test_an_export_that_computes_something_else_is_not_written(export, output):
     output.write_bytes(b"the earlier one")
-    done = export(f"{BLOBS}:Unfaithful")
+    assert export(f"{BLOBS}:Blobs").status == 2
+    done = export(f"{BLOBS}:Unfaithful", "--force")
     assert (done.status, done.json["verdict"], done.json["output"]) == (1, "fail", None)
     assert all("differs" in attempt["problem"] for attempt in done.json["attempts"])
     assert output.read_bytes() == b"the earlier one"

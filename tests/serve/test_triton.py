@@ -53,11 +53,11 @@ def test_it_replaces_only_its_own_work(cli, bundle, tmp_path):
     copy = shutil.copytree(bundle, tmp_path / "copy")
     (tmp_path / "demo/2").mkdir()
     for arguments, words in [
-        ([bundle, "-o", tmp_path, "--name", "other"], "did not write"),
-        ([bundle, "-o", tmp_path], "did not write"),
-        ([copy, "-o", tmp_path], "inside the other"),
-        ([copy, "-o", copy], "inside the other"),
-        ([bundle, "-o", theirs], "not a folder"),
+        ([bundle, "-o", tmp_path, "--name", "other"], "--force"),
+        ([bundle, "-o", tmp_path], "--force"),
+        ([copy, "-o", tmp_path], "inside the bundle"),
+        ([copy, "-o", copy], "inside the bundle"),
+        ([bundle, "-o", theirs], "Cannot write"),
         ([bundle, "-o", tmp_path, "--name", ".."], "cannot be a model's name"),
     ]:
         status, _, said = cli("triton", *arguments)

@@ -106,13 +106,14 @@ def file_id(path: Path) -> tuple[int, int] | None:
 
 
 def files_in(path: Path) -> Iterator[Path]:
-    """A file itself, or every file below a folder. A link to a folder counts as a file, and is not followed."""
+    """A file itself, or every file below a folder. An empty subfolder counts as one, and so does a link to a folder."""
     if not path.is_dir():
         yield path
         return
     for entry in sorted(path.iterdir()):
         if entry.name not in _LITTER and not entry.name.endswith(LOCK):
-            yield from [entry] if entry.is_symlink() else files_in(entry)
+            is_full_folder = entry.is_dir() and not entry.is_symlink() and any(entry.iterdir())
+            yield from files_in(entry) if is_full_folder else [entry]
 
 
 def sha256(path: Path) -> str:
@@ -164,7 +165,8 @@ def _written(path: Path, kind: Kind) -> Written:
 
 
 def _install(kind: Kind, draft: Path, path: Path) -> None:
-    files = {file.relative_to(draft).as_posix(): sha256(file) for file in files_in(draft)} if kind.has_receipt else {}
+    recorded = filter(Path.is_file, files_in(draft)) if kind.has_receipt else ()
+    files = {file.relative_to(draft).as_posix(): sha256(file) for file in recorded}
     receipt = json.dumps({"kind": kind.name, "files": files})
     if files and draft.is_dir():
         (draft / RECEIPT).write_text(receipt, "utf-8")

@@ -14,9 +14,12 @@ import numpy as np
 
 from truebox.bundle.manifest import MANIFEST, is_bundle
 from truebox.families.side_files import PADDLE_FILES, PROCESSOR_FILE, SideFiles
+from truebox.formats import journal
+from truebox.frameworks.sources import is_source
 from truebox.media.sources import expand
 from truebox.outputs.guard import RECEIPT, files_in
 from truebox.outputs.kinds import BUNDLE
+from truebox.outputs.locks import hidden_beside
 from truebox.overrides import Overrides, Written
 from truebox.trial.subjects import parse
 
@@ -46,7 +49,8 @@ def model_files(subject: Written) -> list[Path]:
     if is_bundle(path):
         return [path / name for name in dict.fromkeys((MANIFEST, *BUNDLE.recognise(path))) if (path / name).is_file()]
     if path.is_dir():
-        return [file for file in files_in(path) if file.is_file() and not _is_beside_the_point(file, path)]
+        in_framework = is_source(str(path))
+        return [file for file in files_in(path) if _is_read(file, path, in_framework)]
     beside = [f"{path.stem}.bin", f"{path.name}.data"]
     if path.suffix in (".pdmodel", ".pdiparams", ".json"):
         beside += [f"{path.stem}{suffix}" for suffix in (".pdmodel", ".pdiparams", ".json")]
@@ -64,10 +68,13 @@ def side_files(subject: Written) -> list[Path]:
     return list(filter(None, map(SideFiles(path).find, (*_SIDE_FILES, *record))))
 
 
-def _is_beside_the_point(file: Path, folder: Path) -> bool:
-    """Hidden files, such as those of git, and outputs that truebox put in the folder, such as its ONNX export."""
-    is_hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
-    return is_hidden or file.with_name(f".{file.name}{RECEIPT}").is_file()
+def _is_read(file: Path, folder: Path, in_framework: bool) -> bool:
+    """Not hidden files, such as those of git, nor outputs that are kept in the folder, such as its ONNX export."""
+    if any(part.startswith(".") for part in file.relative_to(folder).parts):
+        return False
+    if in_framework and file.name.endswith((".onnx", ".onnx.data", ".html")):
+        return False
+    return file.is_file() and not any(hidden_beside(file, record).is_file() for record in (RECEIPT, journal.SUFFIX))
 
 
 def _external_data(model: Path) -> list[str]:
