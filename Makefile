@@ -45,10 +45,10 @@ test-ascend: $(VENV)/installed
 
 # CUDA 13 needs driver 580. An older one gets the wheels for CUDA 12.
 $(VENV)/gpu/installed: CUDA = $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader | awk 'NR == 1 { print ($$1 + 0 < 580 ? 12 : 13) }')
-$(VENV)/gpu/installed: pyproject.toml constraints.txt
+$(VENV)/gpu/installed: pyproject.toml constraints.txt src/truebox/kernels.c
 	@nvidia-smi -L || { echo "make test-gpu needs an NVIDIA GPU and its driver."; exit 4; }
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --constraint constraints.txt --editable . hypothesis pytest 'tensorrt-cu$(CUDA)>=10.8,<12' 'cuda-bindings==$(CUDA).*'
+	$(@D)/bin/pip install --quiet --constraint constraints.txt --editable . hypothesis opencv-python-headless pytest 'tensorrt-cu$(CUDA)>=10.8,<12' 'cuda-bindings==$(CUDA).*'
 	$(@D)/bin/pip uninstall --quiet --yes onnxruntime
 	$(@D)/bin/pip install --quiet 'onnxruntime-gpu[cuda,cudnn]$(if $(filter 12,$(CUDA)),<1.27,==1.32.0)'
 	touch $@
@@ -59,7 +59,7 @@ lint: $(VENV)/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(VENV)/installed: pyproject.toml constraints.txt
+$(VENV)/installed: pyproject.toml constraints.txt src/truebox/kernels.c
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[test,lint]'
 	touch $@

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import cv2
 import numpy as np
 
+from truebox import kernels
 from truebox.detections import Detections
 from truebox.recipe import Nms
 from truebox.tensors import Array
@@ -24,12 +24,7 @@ def survivors(boxes: Array, class_ids: Array, order: Array, nms: Nms) -> Array:
     order = order[: max(MAX_CANDIDATES, nms.max_detections)]
     if len(order) < 2:
         return order
-    rects = boxes[order].astype(np.float64)
-    span = 2 * np.abs(rects).max() + 1
-    # OpenCV takes any two empty boxes to be the same box.
-    rects[:, 2:] = np.maximum(rects[:, 2:] - rects[:, :2], 1e-3)
-    if nms.per_class:
-        rects[:, 0] += class_ids[order] * span
-    # Ranks stand in for scores: ties keep their order, and a score of zero is not dropped.
-    kept = cv2.dnn.NMSBoxes(rects.tolist(), range(len(order), 0, -1), 0.0, nms.iou)
-    return order[np.asarray(kept, np.intp).ravel()[: nms.max_detections]]
+    corners = boxes[order].astype(np.float64, order="C")
+    corners[:, 2:] = np.maximum(corners[:, 2:], corners[:, :2] + 1e-3)  # so that copies of an empty box overlap
+    groups = class_ids[order].astype(np.intp) if nms.per_class else np.zeros(len(order), np.intp)
+    return order[kernels.suppress(corners, groups, nms.iou, nms.max_detections)]

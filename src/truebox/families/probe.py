@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-import cv2
 import numpy as np
 import onnx_ir as ir
 
@@ -15,6 +14,7 @@ from truebox.families.side_files import SideFiles
 from truebox.feeding import feed
 from truebox.graph.draft import Compile
 from truebox.graph.signature import Signature, signature_of
+from truebox.media.filters import linear
 from truebox.placement import place
 from truebox.recipe import Preprocessing, SideInput
 from truebox.tensors import Infer, Tensors, TensorSpec
@@ -119,6 +119,6 @@ def _probe(signature: Signature, pre: Preprocessing, batch: int) -> Tensors:
     """Soft blotches of colour: enough to move every output, and the same each time."""
     assert pre.size is not None
     height, width = pre.size
-    canvas = cv2.resize(np.random.default_rng(0).integers(0, 256, (12, 12, 3), np.uint8), (width, height))
+    canvas = linear(np.random.default_rng(0).integers(0, 256, (12, 12, 3), np.uint8), width, height)
     dtypes = {spec.name: spec.dtype for spec in signature.inputs}
     return feed(pre, dtypes, np.stack([canvas] * batch), [place(pre, width, height)] * batch)

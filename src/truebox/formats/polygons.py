@@ -15,24 +15,51 @@ def outline(crop: Crop) -> Array:
 
     YOLO's text has room for one polygon an object, so other pieces and holes are reached by bridges of no width.
     """
-    import cv2
-
     if not crop.area:
         return np.zeros((0, 2))
-    # OpenCV traces pixel centres. At twice the size, each of those is nearest to one corner of the original pixel.
-    doubled = crop.pixels.astype(np.uint8).repeat(2, axis=0).repeat(2, axis=1)
-    contours, _ = cv2.findContours(doubled, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-    rings = sorted((_without_repeats((contour[:, 0] + 1) // 2) for contour in contours), key=len, reverse=True)
-    path = rings[0]
-    for ring in rings[1:]:
+    path, *others = sorted(rings(crop.pixels), key=len, reverse=True)
+    for ring in others:
         near = int(np.square(path - ring[0]).sum(axis=1).argmin())
         ring = np.roll(ring, -int(np.square(ring - path[near]).sum(axis=1).argmin()), axis=0)
         path = np.concatenate([path[: near + 1], ring, ring[:1], path[near:]])
     return path + np.array([crop.x, crop.y], float)
 
 
-def _without_repeats(ring: Array) -> Array:
-    return ring[(ring != np.roll(ring, 1, axis=0)).any(axis=1)].astype(np.int64)
+def rings(pixels: Array) -> list[Array]:
+    """The corners, [n, 2] as x and y, of each closed boundary of a mask: those of its pieces and of their holes."""
+    padded = np.pad(pixels.astype(bool), 1)
+    edges = padded[1:] ^ padded[:-1]
+    y, x = np.nonzero(edges[:, 1:] ^ edges[:, :-1])
+    # Along each grid line, corners pair off into edges. Where two pixels touch diagonally, the boundary goes straight.
+    by_column = np.argsort(x, kind="stable")
+    above_or_below = np.empty_like(by_column)
+    above_or_below[by_column] = by_column[np.arange(len(x)) ^ 1]
+    partners, corners = above_or_below.tolist(), np.stack([x, y], axis=1)
+    found, seen = [], set()
+    for corner in range(len(corners)):
+        ring = []
+        while corner not in seen:
+            ring += [corner, corner ^ 1]
+            seen.update(ring[-2:])
+            corner = partners[corner ^ 1]
+        if ring:
+            found.append(corners[ring])
+    return found
+
+
+def simplify(ring: Array, tolerance: float, limit: int) -> Array:
+    """Douglas-Peucker: up to `limit` of a ring's corners, added farthest first until all lie within `tolerance`."""
+    points = np.concatenate([ring, ring[:1]]) @ np.array([1, 1j])
+    kept = np.isin(np.arange(len(points)), (0, len(ring)))
+    for _ in range(limit - 1):
+        ends, side = points[kept], np.cumsum(kept[:-1]) - 1
+        offsets, chords = points[:-1] - ends[side], np.diff(ends)[side]
+        along = (offsets * chords.conj()).real / np.maximum(np.abs(chords) ** 2, 1e-9)
+        distances = np.abs(offsets - along.clip(0, 1) * chords)
+        if distances.max() <= tolerance:
+            break
+        kept[distances.argmax()] = True
+    return ring[kept[:-1]]
 
 
 def fill(polygons: Sequence[Array], height: int, width: int) -> Crop:

@@ -14,7 +14,7 @@ from truebox.pipeline.worker import Worker
 from truebox.runtimes import RUNTIMES, machine, support_of
 from truebox.runtimes.nvidia import facts
 
-_RIVALS = {"onnxruntime": "onnxruntime", "cv2": "opencv-python-headless"}
+_RIVALS = {"onnxruntime": "onnxruntime"}
 """Modules that several distributions install over each other, with the one that truebox asks for."""
 
 

@@ -8,14 +8,13 @@ from pathlib import Path
 from types import TracebackType
 from typing import Self
 
-import cv2
 import numpy as np
 
 from truebox.detections import Detections, Result
 from truebox.errors import BadInput
 from truebox.masks import Crop
 from truebox.media.drawings import Film, write_errors, write_jpeg
-from truebox.media.fonts import font_for
+from truebox.media.fonts import font_for, render
 from truebox.media.images import read_picture
 from truebox.media.sources import Item
 from truebox.tensors import Array
@@ -61,26 +60,30 @@ def class_colour(class_id: int) -> Colour:
 
 
 def _tint(canvas: Array, crop: Crop, colour: Colour, opacity: float) -> None:
+    from PIL import Image
+
     inside = crop.pixels[max(0, -crop.y) :, max(0, -crop.x) :]
     region = canvas[max(0, crop.y) :, max(0, crop.x) :][: inside.shape[0], : inside.shape[1]]
     if region.size:
-        blend = np.column_stack([np.eye(3) * (1 - opacity), np.multiply(colour, opacity)])
-        np.copyto(region, cv2.transform(region, blend), where=inside[: region.shape[0], : region.shape[1], None] != 0)
+        inside = inside[: region.shape[0], : region.shape[1]] != 0
+        image = Image.fromarray(region)
+        image.paste(colour, mask=Image.fromarray(inside * np.uint8(round(opacity * 255))))
+        region[:] = image
 
 
 def _label(canvas: Array, name: str, score: float, left: int, top: int, colour: Colour, size: int) -> None:
     """A tag above the corner, or inside it where there is no room above."""
-    text, font, margin = f"{name} {score:.2f}", font_for(name), round(size / 4)
-    assert font is not None
-    width = cv2.getTextSize((0, 0), text, (0, size), font, size, 500)[2] + 2 * margin
-    height = size + 2 * margin
-    left = max(0, min(left, canvas.shape[1] - width))
-    top = top - height if top >= height else top
-    tag = np.full((height, width, 3), colour, np.uint8)
+    from PIL import Image
+
+    name_mask, score_mask, margin = render(name, size), render(f"{score:.2f}", size), round(size / 4)
+    tag = Image.new("RGB", (name_mask.width + score_mask.width + 3 * margin, name_mask.height), colour)
     ink = (0, 0, 0) if np.dot(colour, (0.299, 0.587, 0.114)) > 150 else (255, 255, 255)
-    cv2.putText(tag, text, (margin, margin + round(size * 0.85)), ink, font, size, 500)
-    region = canvas[top : top + height, left : left + width]
-    region[:] = tag[: region.shape[0], : region.shape[1]]
+    tag.paste(ink, (margin, 0), name_mask)
+    tag.paste(ink, (name_mask.width + 2 * margin, 0), score_mask)
+    left = max(0, min(left, canvas.shape[1] - tag.width))
+    top = top - tag.height if top >= tag.height else top
+    region = canvas[top : top + tag.height, left : left + tag.width]
+    region[:] = np.asarray(tag)[: region.shape[0], : region.shape[1]]
 
 
 class Drawer:
@@ -127,7 +130,11 @@ class Drawer:
             self._film, self._film_stem = Film(source, target, start=index), item.stem
         if result.error is None:
             pixels, timestamp = self._film.read(index)
-            self._film.add(draw(pixels, result.detections), timestamp)
+            if timestamp is None:  # a page of a TIFF
+                target = self._target(item.content, f"{item.stem}.frame-{index:06}.jpg")
+                write_jpeg(target, draw(pixels, result.detections))
+            else:
+                self._film.add(draw(pixels, result.detections), timestamp)
 
     def _target(self, source: object, name: str) -> Path:
         target = self._folder / name

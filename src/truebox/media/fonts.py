@@ -1,15 +1,20 @@
-"""Finds a font that has the letters of a class name."""
+"""Finds a font that has the letters of a class name, and renders the name in it."""
 
 from __future__ import annotations
 
-import os
-from functools import cache, lru_cache
+import math
+import unicodedata
+from functools import lru_cache
+from typing import TYPE_CHECKING
 
-import cv2
-import numpy as np
+from font_source_sans_pro import SourceSansProSemibold
 
-# OpenCV's own font has Latin, Cyrillic, Arabic and Hebrew. These add Chinese, Japanese, Korean and Greek.
-_SYSTEM_FONTS = (
+if TYPE_CHECKING:
+    from PIL import Image, ImageFont
+
+# Source Sans has Latin, Greek and Cyrillic. The system's fonts add Chinese, Japanese, Korean, Arabic and Hebrew.
+_FONTS = (
+    SourceSansProSemibold,
     *("NotoSansCJK-Regular.ttc", "wqy-microhei.ttc", "wqy-zenhei.ttc", "DroidSansFallbackFull.ttf", "DejaVuSans.ttf"),
     *("msyh.ttc", "malgun.ttf", "segoeui.ttf"),  # Windows
     *("Arial Unicode.ttf", "Hiragino Sans GB.ttc"),  # macOS
@@ -17,32 +22,39 @@ _SYSTEM_FONTS = (
 
 
 @lru_cache(maxsize=4096)
-def font_for(text: str) -> cv2.FontFace | None:
-    """None where no font on this machine can write all of it."""
+def font_for(text: str) -> ImageFont.FreeTypeFont | None:
+    """The first font that can write all of `text`, or None if this machine has none."""
+    from PIL import ImageFont
+
     letters = {letter for letter in text if not letter.isascii()}
-    for name in (None, *_SYSTEM_FONTS):
-        font = _load(name)
-        if font is not None and all(_picture_of(letter, font) != _picture_of("\U0010fffd", font) for letter in letters):
+    right_to_left = any(unicodedata.bidirectional(letter) in ("R", "AL") for letter in letters)
+    for font in filter(None, map(_load, _FONTS)):
+        if right_to_left and font.layout_engine != ImageFont.Layout.RAQM:
+            continue  # the basic layout would write it backwards
+        missing = bytes(font.getmask("\U0010fffd"))  # a font draws the same sign for every letter that it lacks
+        if all(bytes(font.getmask(letter)) != missing for letter in letters):
             return font
     return None
 
 
-@cache
-def _load(name: str | None) -> cv2.FontFace | None:
-    if name is None:
-        return cv2.FontFace("sans")
-    from PIL import ImageFont  # which knows where each system keeps its fonts
+@lru_cache(maxsize=512)
+def render(text: str, size: int) -> Image.Image:
+    """A greyscale mask of `text`, with a quarter of `size` free above and below. `font_for` must accept the text."""
+    from PIL import Image, ImageDraw
+
+    font = font_for(text)
+    assert font is not None
+    font, margin = font.font_variant(size=size), round(size / 4)
+    mask = Image.new("L", (math.ceil(font.getlength(text)), size + 2 * margin))
+    ImageDraw.Draw(mask).text((0, margin + round(size * 0.85)), text, 255, font, anchor="ls")
+    return mask
+
+
+@lru_cache(maxsize=len(_FONTS))
+def _load(name: str) -> ImageFont.FreeTypeFont | None:
+    from PIL import ImageFont
 
     try:
-        path = ImageFont.truetype(name).path
+        return ImageFont.truetype(name, 16)
     except OSError:
         return None
-    font = cv2.FontFace()
-    return font if isinstance(path, str | bytes) and font.set(os.fsdecode(path)) else None
-
-
-def _picture_of(letter: str, font: cv2.FontFace) -> bytes:
-    """A font draws the same sign for every letter that it lacks."""
-    canvas = np.zeros((24, 24, 3), np.uint8)
-    cv2.putText(canvas, letter, (4, 18), (255, 255, 255), font, 16)
-    return canvas.tobytes()

@@ -6,6 +6,7 @@ import struct
 
 import numpy as np
 
+from truebox.kernels import gather_pixels
 from truebox.tensors import Array
 
 TAG = 0x0112
@@ -32,12 +33,9 @@ def upright_size(width: int, height: int, orientation: int) -> tuple[int, int]:
 
 
 def upright(pixels: Array, orientation: int) -> Array:
-    """The pixels as a viewer shows them, contiguous."""
+    """RGB pixels as a viewer shows them, contiguous."""
     if orientation == 1:
         return np.ascontiguousarray(pixels)
-    import cv2  # many times faster than NumPy at turning three-byte pixels
-
-    if orientation >= 5:
-        pixels = cv2.transpose(pixels)
-    flip = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}.get(orientation)
-    return pixels if flip is None else cv2.flip(pixels, flip)
+    rows = np.arange(pixels.shape[0])[:: -1 if orientation in (3, 4, 6, 7) else 1]
+    columns = np.arange(pixels.shape[1])[:: -1 if orientation in (2, 3, 7, 8) else 1]
+    return gather_pixels(pixels, rows, columns, transpose=orientation >= 5)

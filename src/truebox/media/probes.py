@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import cv2
 import numpy as np
 
+from truebox.media.resize import resize
 from truebox.tensors import Array
 
 _WIDTH, _HEIGHT = 640, 480
@@ -77,4 +77,4 @@ def _strip(scene: Array, width: int, height: int) -> Array:
 def _fit(pixels: Array, width: float, height: float) -> Array:
     ratio = min(width / pixels.shape[1], height / pixels.shape[0])
     size = max(1, round(pixels.shape[1] * ratio)), max(1, round(pixels.shape[0] * ratio))
-    return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA if ratio < 1 else cv2.INTER_LINEAR)
+    return resize(pixels, *size, "area" if ratio < 1 else "linear")

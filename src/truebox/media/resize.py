@@ -6,14 +6,14 @@ import functools
 import importlib.util
 import threading
 
-import cv2
 import numpy as np
 
+from truebox.media import filters
 from truebox.placement import Placement
 from truebox.recipe import Filter
 from truebox.tensors import Array
 
-_OPENCV = {"linear": cv2.INTER_LINEAR, "cubic": cv2.INTER_CUBIC, "area": cv2.INTER_AREA, "nearest": cv2.INTER_NEAREST}
+_OPENCV = {"linear": filters.linear, "cubic": filters.cubic, "area": filters.area, "nearest": filters.nearest}
 _per_thread = threading.local()
 
 
@@ -24,16 +24,18 @@ def paint(
     resized = resize(pixels, place.resized_width, place.resized_height, filter, fast)
     if resized.shape[:2] == place.canvas:
         return resized
-    bottom = place.canvas_height - place.resized_height - place.top
-    right = place.canvas_width - place.resized_width - place.left
-    return cv2.copyMakeBorder(resized, place.top, bottom, place.left, right, cv2.BORDER_CONSTANT, value=pad_value)
+    canvas = np.empty((*place.canvas, 3), np.uint8)
+    canvas[0] = pad_value
+    canvas[1:] = canvas[0]  # whole rows, which NumPy copies far faster than pixels
+    canvas[place.top : place.top + place.resized_height, place.left : place.left + place.resized_width] = resized
+    return canvas
 
 
 def resize(pixels: Array, width: int, height: int, filter: Filter, fast: bool = False) -> Array:
     if pixels.shape[:2] == (height, width):
         return pixels
     if filter in _OPENCV:
-        return cv2.resize(pixels, (width, height), interpolation=_OPENCV[filter])
+        return _OPENCV[filter](pixels, width, height)
     if fast and has_faster(filter):
         return _resize_faster(pixels, width, height, filter)
     from PIL import Image

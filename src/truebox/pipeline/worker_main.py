@@ -58,11 +58,7 @@ def main() -> None:
     logging.getLogger("truebox").addHandler(Forward())
     logging.getLogger("truebox").setLevel(logging.INFO)
     logging.getLogger().addHandler(logging.NullHandler())
-    import cv2
-
     importlib.import_module("truebox.pipeline.models")  # now, while the parent is still loading
-
-    cv2.setNumThreads(1)  # the pipeline's own threads fill the cores
     threading.Thread(target=listen, daemon=True).start()
     while True:
         kind, function, arguments = inbox.get()

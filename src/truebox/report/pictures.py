@@ -6,11 +6,12 @@ import base64
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
+import simplejpeg
 
 from truebox.detections import class_name
 from truebox.errors import BadInput
+from truebox.formats.polygons import rings, simplify
 from truebox.gate.comparison import Comparison, Matched
 from truebox.gate.matching import Side
 from truebox.masks import Crop
@@ -98,11 +99,9 @@ def _jpeg(pixels: Array, ratio: float) -> str:
     """Encoded afresh, so that no metadata, such as where a photo was taken, goes with it."""
     height, width = (max(1, round(side * ratio)) for side in pixels.shape[:2])
     small = resize(pixels, width, height, "area")
-    quality = (
-        72 if max(width, height) > _HEIGHT else 90
-    )  # a small image is enlarged on the page, and its artefacts with it
-    _, encoded = cv2.imencode(".jpg", small[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, quality])
-    return base64.b64encode(encoded.tobytes()).decode()
+    # A small image is enlarged on the page, and its artefacts with it.
+    quality = 72 if max(width, height) > _HEIGHT else 90
+    return base64.b64encode(simplejpeg.encode_jpeg(small, quality=quality, colorsubsampling="420")).decode()
 
 
 def _panel(side: Side, partnered: Array, scale: float, width: int) -> Panel:
@@ -135,14 +134,8 @@ def _free_spot(label: str, x: float, y: float, width: int, taken: Sequence[Rect]
 
 
 def _outline(crop: Crop, scale: float) -> str:
-    if not crop.pixels.any():
-        return ""
-    rings, _ = cv2.findContours(crop.pixels.astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
     path = ""
-    for ring in sorted(rings, key=cv2.contourArea, reverse=True)[:_MOST_RINGS]:
-        tolerance = 0.7 / scale
-        while len(corners := cv2.approxPolyDP(ring, tolerance, True)[:, 0]) > _MOST_CORNERS:
-            tolerance *= 1.5
-        points = (corners + np.array([crop.x, crop.y]) + 0.5) * scale
+    for ring in sorted(rings(crop.pixels), key=lambda ring: -np.ptp(ring, axis=0).prod())[:_MOST_RINGS]:
+        points = (simplify(ring, 0.7 / min(scale, 1), _MOST_CORNERS) + np.array([crop.x, crop.y])) * scale
         path += "M" + " ".join(f"{x:.0f} {y:.0f}" for x, y in points.tolist()) + "Z"
     return path

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
-import cv2
 import numpy as np
 
 from truebox.families.readers.listed import batch_slot
 from truebox.families.readers.rows import misfit, not_finite, output, rows_of
+from truebox.kernels import upsample_mask
 from truebox.masks import Crop, Masks
 from truebox.placement import Placement
 from truebox.recipe import Grid, Listed, MaskDecoding, Recipe
@@ -71,14 +71,8 @@ def enlarge(maps: Array, box: list[float], place: Placement, masks: MaskDecoding
         window = mix.dot(window.reshape(len(mix), -1)).reshape(window.shape[1:])
     if math.isnan(window.max()):
         raise not_finite("a mask")
-    values = cv2.warpAffine(
-        window,
-        np.array([[step_x, 0, x], [0, step_y, y]]),
-        (right - left, bottom - top),
-        flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
-        borderMode=cv2.BORDER_REPLICATE,
-    )
-    return Crop(left, top, values > (0.5 if masks.kind == "probabilities" else 0.0))
+    threshold = 0.5 if masks.kind == "probabilities" else 0.0
+    return Crop(left, top, upsample_mask(window, (right - left, bottom - top), (x, y), (step_x, step_y), threshold))
 
 
 def _pasted(low: float, high: float, cells: int, limit: int) -> tuple[float, float]:
