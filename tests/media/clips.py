@@ -14,8 +14,8 @@ def make_clip(path, count=20, codec="libx264", size=(64, 48), rotation=0, pix_fm
             else {"bf": "2", "qmax": "2"}
         )
         stream = container.add_stream(codec, rate=25, options=options)
-        stream.bit_rate = 1_000_000
-        (stream.width, stream.height), stream.pix_fmt = size, pix_fmt
+        encoder = stream.codec_context
+        (encoder.width, encoder.height), encoder.pix_fmt, encoder.bit_rate = size, pix_fmt, 1_000_000
         if rotation:
             stream.set_display_rotation(rotation)
         for index in range(count):

@@ -118,6 +118,14 @@ def test_deep_pixels_are_scaled_and_transparent_ones_are_white():
     assert read_picture(encoded("PNG", clear)).pixels.tolist() == [[[255, 255, 255], [9, 8, 7]]]
 
 
+@pytest.mark.parametrize(("kind", "mode"), [("PNG", "RGBA"), ("PNG", "LA"), ("TIFF", "RGBA"), ("WEBP", "RGBA")])
+def test_alpha_that_would_hide_everything_is_ignored(kind, mode):
+    image = Image.fromarray(PHOTO).convert(mode)
+    expected = np.asarray(image.convert("RGB"))
+    image.putalpha(0)
+    assert np.array_equal(read_picture(encoded(kind, image, lossless=True, exact=True)).pixels, expected)
+
+
 @pytest.mark.parametrize("kind", FORMATS)
 @pytest.mark.filterwarnings("error")
 def test_a_mutated_file_is_a_picture_or_bad_input(kind):
@@ -137,8 +145,9 @@ def test_a_mutated_file_is_a_picture_or_bad_input(kind):
     assert refused
 
 
-def test_awkward_images_match_opencv(data, capfd):
-    paths = sorted((data / "awkward-images").iterdir())
+def test_awkward_images_match_opencv(data, capfd, monkeypatch):
+    monkeypatch.setenv("TRUEBOX_BIT_DEPTH", "16")  # as OpenCV assumes
+    paths = sorted(path for path in (data / "awkward-images").iterdir() if path.name != "animated.gif")
     pictures = [read_picture(path) for path in paths]
     assert paths and not capfd.readouterr().err
     for path, picture in zip(paths, pictures, strict=True):

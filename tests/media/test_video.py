@@ -1,4 +1,7 @@
+import struct
+
 import av
+import numpy as np
 import pytest
 
 from tests.media.clips import make_clip, number_shown
@@ -33,6 +36,22 @@ def test_rotation_is_honoured(tmp_path, rotation, corner):
     pixels = next(frames(make_clip(tmp_path / "a.mp4", 1, rotation=rotation))).pixels
     assert pixels.shape == ((48, 64, 3) if rotation == 180 else (64, 48, 3))
     assert pixels[corner][0] > 200
+
+
+@pytest.mark.parametrize("swap", [False, True])
+@pytest.mark.parametrize("across", [1, -1])
+@pytest.mark.parametrize("down", [1, -1])
+def test_each_display_matrix_is_honoured(tmp_path, swap, across, down):
+    """ISO 14496-12 shows the point (x, y) at (ax + cy, bx + dy)."""
+    path = make_clip(tmp_path / "a.mp4", 1)
+    stored = next(frames(path)).pixels
+    a, b, c, d = (0, down, across, 0) if swap else (across, 0, 0, down)
+    data = bytearray(path.read_bytes())
+    struct.pack_into(">5i", data, data.index(b"tkhd") + 44, a << 16, b << 16, 0, c << 16, d << 16)
+    path.write_bytes(data)
+    y, x = np.indices(stored.shape[:2])
+    column, row = a * x + c * y, b * x + d * y
+    assert np.array_equal(next(frames(path)).pixels[row - row.min(), column - column.min()], stored)
 
 
 @pytest.mark.parametrize("which", [0, 5, 6, 7, 8, 19])

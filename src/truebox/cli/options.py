@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -56,11 +57,14 @@ FRAMES = (
 )
 
 
-def _flag(heading: str, kind: Any, *arguments: Any, **settings: Any) -> Any:
+def _flag(heading: str | None, kind: Any, *arguments: Any, **settings: Any) -> Any:
     return Annotated[kind | None, typer.Option(*arguments, rich_help_panel=heading, **settings)]
 
 
 _FLAGS = {
+    "bit_depth": _flag(
+        None, int, metavar="N", min=8, max=16, help="The camera's depth, for 16-bit images that do not show theirs."
+    ),
     "family": _flag(helping.MODEL, str, metavar="NAME", help="Read the model as this family."),
     "recipe": _flag(helping.MODEL, Path, metavar="FILE", help="Feed and read it as this recipe says."),
     "labels": _flag(helping.MODEL, Path, metavar="FILE", help="Class names, in the model's order."),
@@ -83,7 +87,10 @@ RESULTS = ("results_size", "results_conf")
 
 
 def with_overrides(*names: str) -> Callable[[Callable[..., object]], Callable[..., object]]:
-    """Gives a command these flags in place of its parameter `overrides`, through which it receives them."""
+    """Gives a command these flags in place of its parameter `overrides`, through which it receives them.
+
+    Each of these commands reads images, so it also gets `--bit-depth`, which holds for the process while it runs.
+    """
 
     def decorate(command: Callable[..., object]) -> Callable[..., object]:
         @functools.wraps(command)
@@ -91,17 +98,33 @@ def with_overrides(*names: str) -> Callable[[Callable[..., object]], Callable[..
             said = {name: value for name in names if (value := given.pop(name)) is not None}
             if "results_size" in said:
                 said["results_size"] = size(said["results_size"])
-            return command(**given, overrides=Overrides.of(**said))
+            with _bit_depth(given.pop("bit_depth")):
+                return command(**given, overrides=Overrides.of(**said))
 
         parameters = []
         for own in inspect.signature(command, eval_str=True).parameters.values():
-            flags = [own.replace(name=name, default=None, annotation=_FLAGS[name]) for name in names]
+            flags = [own.replace(name=name, default=None, annotation=_FLAGS[name]) for name in ("bit_depth", *names)]
             parameters += flags if own.name == "overrides" else [own]
         gathering.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         gathering.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return gathering
 
     return decorate
+
+
+@contextmanager
+def _bit_depth(bits: int | None) -> Iterator[None]:
+    if bits is None:
+        yield
+        return
+    from truebox.media import depth
+
+    before = depth.given()
+    depth.give(bits)
+    try:
+        yield
+    finally:
+        depth.give(before)
 
 
 def size(text: str | None) -> tuple[int, int] | None:

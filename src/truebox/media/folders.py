@@ -7,19 +7,22 @@ import re
 from collections.abc import Iterator
 from fnmatch import fnmatch
 from pathlib import Path, PurePath
+from typing import IO
 
 from truebox.errors import BadInput
+from truebox.media.headers import may_have_frames
 
 # HEIC cannot be decoded. It is listed so that a phone's photos are reported rather than passed over.
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".avif", ".bmp", ".tif", ".tiff", ".gif"}
-    | {".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".heic", ".heif"}
+    | {".ppm", ".pgm", ".pbm", ".pnm", ".apng", ".jp2", ".heic", ".heif"}
 )
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".ogv", ".mpg", ".mpeg"}
     | {".ts", ".mts", ".m2ts", ".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".y4m"}
 )
 SUFFIXES = tuple(IMAGE_SUFFIXES | VIDEO_SUFFIXES)
+_MAY_HAVE_FRAMES = frozenset({".tif", ".tiff", ".gif", ".png", ".apng", ".webp", ".avif"})
 WILDCARD = re.compile(r"[*?[]")
 _VIDEO_START = re.compile(rb"\x1a\x45\xdf\xa3|RIFF....AVI |....ftyp(?!avi[fs]|hei|m[is]f1)", re.DOTALL)
 
@@ -50,17 +53,25 @@ def find(source: str) -> Iterator[tuple[str, PurePath]]:
 
 
 def is_video(path: Path) -> bool:
-    """By extension, or by content where the extension says nothing."""
+    """Whether a file is read frame by frame: a video, an animation, or a TIFF of several pages."""
     suffix = path.suffix.lower()
-    if suffix in SUFFIXES:
+    if suffix in SUFFIXES and suffix not in _MAY_HAVE_FRAMES:
         return suffix in VIDEO_SUFFIXES
     try:
         if not path.is_file():  # a pipe can be read only once
             return False
         with path.open("rb") as file:
-            return _VIDEO_START.match(file.read(12)) is not None
-    except OSError:  # reading it as an image reports why
+            return (suffix not in SUFFIXES and _VIDEO_START.match(file.read(12)) is not None) or _has_frames(file)
+    except (OSError, BadInput):  # reading it as an image reports why
         return False
+
+
+def _has_frames(file: IO[bytes]) -> bool:
+    if not may_have_frames(file):
+        return False
+    from truebox.media import raster
+
+    return raster.frame_count(file) > 1
 
 
 def _split(glob: str) -> tuple[str, tuple[str, ...]]:

@@ -1,49 +1,89 @@
-"""The frames of a local video file, numbered as a player shows them."""
+"""The frames of a local video or animation, numbered as a player shows them, and the pages of a TIFF."""
 
 from __future__ import annotations
 
 import heapq
+import struct
 from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from truebox.errors import BadInput
+from truebox.media import depth
+from truebox.media.frame import Frame
+from truebox.media.headers import may_have_frames
 from truebox.media.limits import MAX_PIXELS, check_size
 from truebox.media.orientation import upright
+from truebox.media.truncation import Ending
 from truebox.tensors import Array
 
 if TYPE_CHECKING:
     from av import VideoFrame, VideoStream
     from av.container import InputContainer
+    from av.video.reformatter import VideoReformatter
 
 # Formats that hold their own frames. Playlists and scripts (HLS, DASH, concat) would open whatever they name.
 _TIMED = ("mov", "matroska", "mpegts", "flv")  # these give each packet the time at which it is shown
 _FORMATS = (*_TIMED, "avi", "asf", "ogg", "mpeg", "mpegvideo", "m4v", "h264", "hevc", "mjpeg", "jpeg_pipe")
 _OPTIONS = {"format_whitelist": ",".join((*_FORMATS, "yuv4mpegpipe")), "protocol_whitelist": "file"}
 _LIMIT = {"max_pixels": str(MAX_PIXELS)}
-_ORIENTATIONS = (1, 8, 3, 6)  # by quarter turns anticlockwise
+_USUAL_RATE = 25
+# EXIF orientations, by whether the picture is then mirrored left to right, and top to bottom.
+_UNTRANSPOSED = {(False, False): 1, (True, False): 2, (True, True): 3, (False, True): 4}
+_TRANSPOSED = {(False, False): 5, (True, False): 6, (True, True): 7, (False, True): 8}
 _DAMAGED = "The frame is damaged."
-
-
-@dataclass(frozen=True, eq=False)
-class Frame:
-    """`timestamp` is in seconds from the start. `pixels` is upright RGB, or None where there is an `error`."""
-
-    index: int
-    timestamp: float
-    pixels: Array | None
-    error: str | None = None
 
 
 def frames(path: Path, *, start: int = 0) -> Generator[Frame, None, None]:
     """Every frame from number `start`. A damaged frame keeps its number, so that later ones keep theirs.
 
-    Earlier frames are decoded but not converted: a seek could not tell how many it had passed.
+    A file that is cut short ends with one more frame, which has the error.
     """
+    if _is_image(path):
+        from truebox.media import raster
+
+        with path.open("rb") as file:
+            yield from raster.frames(file, start)
+    else:
+        yield from _video_frames(path, start)
+
+
+def frame_count(path: Path) -> int | None:
+    """What the header says, where it says anything."""
+    if _is_image(path):
+        from truebox.media import raster
+
+        with path.open("rb") as file:
+            return raster.frame_count(file)
+    with open_video(path) as (_, stream):
+        return stream.frames or None
+
+
+def frame_rate(path: Path) -> Fraction:
+    """Frames a second, on average. An animation, or a bare stream that states none, has 25."""
+    if _is_image(path):
+        return Fraction(_USUAL_RATE)
+    with open_video(path) as (_, stream):
+        return _rate(stream)
+
+
+def _is_image(path: Path) -> bool:
+    try:
+        if not path.is_file():  # a pipe can be read only once
+            return False
+        with path.open("rb") as file:
+            return may_have_frames(file)
+    except OSError:  # opening it as a video reports why
+        return False
+
+
+def _video_frames(path: Path, start: int) -> Iterator[Frame]:
+    """Earlier frames are decoded but not converted: a seek could not tell how many it had passed."""
     from av.video.reformatter import VideoReformatter
 
     with open_video(path) as (container, stream):
@@ -52,31 +92,42 @@ def frames(path: Path, *, start: int = 0) -> Generator[Frame, None, None]:
         origin, tick = stream.start_time or 0, stream.time_base or 0
         timed = _is_timed(container)
         index, timestamp = -1, -period
-        for index, (pts, frame) in enumerate(_decoded(container, stream)):
+        for index, (pts, frame) in enumerate(_decoded(path, container, stream)):
             if not timed and not isinstance(frame, str):
                 pts = None if frame.dts is None or stream.codec_context.has_b_frames else frame.dts
             timestamp = timestamp + period if pts is None else float((pts - origin) * tick)
             if index < start:
                 continue
-            if isinstance(frame, str):
-                yield Frame(index, round(timestamp, 6), None, frame)
-            else:
-                pixels = reformatter.reformat(frame, format="rgb24").to_ndarray()
-                yield Frame(index, round(timestamp, 6), upright(pixels, _ORIENTATIONS[round(frame.rotation / 90) % 4]))
+            try:
+                pixels, error = (None, frame) if isinstance(frame, str) else (_pixels(frame, reformatter), None)
+            except BadInput as refusal:
+                pixels, error = None, refusal.message
+            yield Frame(index, round(timestamp, 6), pixels, error)
         if index < 0:
             raise BadInput(f"The video {path} has no frames.", "Check that it plays.")
 
 
-def frame_count(path: Path) -> int | None:
-    """What the header says, where it says anything."""
-    with open_video(path) as (_, stream):
-        return stream.frames or None
+def _pixels(frame: VideoFrame, reformatter: VideoReformatter) -> Array:
+    """Upright RGB. Lossless codecs store a camera's 10 to 14 bits in 16, as image files do."""
+    if frame.format.name.startswith(("gray16", "rgb48", "gbrp16")):
+        grey = frame.format.name.startswith("gray")
+        samples = reformatter.reformat(frame, format="gray16le" if grey else "rgb48le").to_ndarray()
+        pixels = depth.to_eight_bits(samples, depth.bits_used(samples))
+        pixels = np.repeat(pixels[..., None], 3, axis=2) if grey else pixels
+    else:
+        pixels = reformatter.reformat(frame, format="rgb24").to_ndarray()
+    return upright(pixels, _orientation(frame))
 
 
-def frame_rate(path: Path) -> Fraction:
-    """Frames a second, on average. A bare stream that states none has 25, as in players."""
-    with open_video(path) as (_, stream):
-        return _rate(stream)
+def _orientation(frame: VideoFrame) -> int:
+    """The EXIF orientation that does what the frame's display matrix says, to the nearest quarter turn."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return 1
+    a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))  # (x, y) is shown at (ax + cy, bx + dy)
+    if abs(b) > abs(a):
+        return _TRANSPOSED[c < 0, b < 0]
+    return _UNTRANSPOSED[a < 0, d < 0]
 
 
 @contextmanager
@@ -105,14 +156,16 @@ def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
 
 
 def _rate(stream: VideoStream) -> Fraction:
-    return Fraction(stream.average_rate or stream.guessed_rate or 25)
+    return Fraction(stream.average_rate or stream.guessed_rate or _USUAL_RATE)
 
 
 def _is_timed(container: InputContainer) -> bool:
     return container.format.name.partition(",")[0] in _TIMED
 
 
-def _decoded(container: InputContainer, stream: VideoStream) -> Iterator[tuple[int | None, VideoFrame | str]]:
+def _decoded(
+    path: Path, container: InputContainer, stream: VideoStream
+) -> Iterator[tuple[int | None, VideoFrame | str]]:
     """Each frame's time, with the frame or the reason for its absence, in the order shown.
 
     Frames are stored out of order and a decoder may drop one without a word, so a frame is known to be lost
@@ -124,7 +177,7 @@ def _decoded(container: InputContainer, stream: VideoStream) -> Iterator[tuple[i
     awaited: list[tuple[int, bool]] = []  # a heap of (time, whether decoding failed)
     one_packet_a_frame = codec.name != "vp8"  # which has hidden frames
     given_up: deque[int] = deque(maxlen=64)  # after damage, a frame may come out too late to be put in its place
-    packets, last_dts, ending = 0, None, None
+    ending, last_dts, unreadable = Ending(path, container, stream), None, None
 
     def in_order(decoded: list[VideoFrame]) -> Iterator[tuple[int | None, VideoFrame | str]]:
         nonlocal one_packet_a_frame
@@ -148,12 +201,15 @@ def _decoded(container: InputContainer, stream: VideoStream) -> Iterator[tuple[i
         codec.flush_buffers()
 
     try:
-        for packet in container.demux(stream):
+        for packet in container.demux():
             if not packet.size:
+                continue
+            ending.see(packet)
+            if packet.stream_index != stream.index:
                 continue
             if packet.is_keyframe and packet.dts is not None and last_dts is not None and packet.dts < last_dts:
                 yield from drain()  # the clock starts again where recordings were joined
-            packets, last_dts = packets + 1, packet.dts
+            last_dts = packet.dts
             try:
                 decoded, failed = codec.decode(packet), False
             except av.FFmpegError:
@@ -165,9 +221,7 @@ def _decoded(container: InputContainer, stream: VideoStream) -> Iterator[tuple[i
                 yield None, _DAMAGED
             yield from in_order(decoded)
     except av.FFmpegError as error:
-        ending = f"The rest of the video cannot be read ({error.strerror})."
+        unreadable = f"The rest of the video cannot be read ({error.strerror})."
     yield from drain()
-    if timed and packets < len(stream.index_entries) and stream.frames:
-        ending = f"The video is truncated: it holds {packets} of its {stream.frames} frames."
-    if ending:
-        yield None, ending
+    if loss := unreadable or ending.error():
+        yield None, loss

@@ -1,0 +1,20 @@
+"""One of the several images in a file."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from truebox.tensors import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """A frame of a video or an animation, or a page of a TIFF.
+
+    `timestamp` is in seconds from the start, and None for a page. `pixels` is upright RGB, or None with an `error`.
+    """
+
+    index: int
+    timestamp: float | None
+    pixels: Array | None
+    error: str | None = None
