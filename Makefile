@@ -1,16 +1,33 @@
 PYTHON ?= python3
 VENV ?= .venv
+# The newest Python that ONNX Runtime has wheels for, as a version for uv to find or a path.
+NEWEST_PYTHON ?= 3.14
 BIN := $(VENV)/bin
 # Files are shared among the cores. Each process builds its own fixtures, so more than four gain little.
 SHARED := --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-frameworks test-vendors test-gpu test-ascend lint
+.PHONY: demo test test-frameworks test-vendors test-gpu test-ascend smoke-newest smoke-oldest lint
 
 demo: $(VENV)/installed
 	$(BIN)/truebox demo -o truebox-demo
 
 test: $(VENV)/installed
 	$(BIN)/pytest $(SHARED)
+
+# A user's install, which has no constraints: with the newest of everything, and with each dependency at its floor.
+smoke-newest: $(VENV)/installed
+	$(call smoke,$(NEWEST_PYTHON),highest)
+
+smoke-oldest: $(VENV)/installed
+	$(call smoke,$(BIN)/python,lowest-direct)
+
+# From wheels alone, since users need no compiler.
+define smoke
+$(BIN)/uv venv --quiet --clear --python $(1) $(VENV)/$@
+$(BIN)/uv pip install --quiet --python $(VENV)/$@ --resolution $(2) --only-binary :all: --extra serve --requirement pyproject.toml
+$(BIN)/uv pip install --quiet --python $(VENV)/$@ --no-deps --reinstall .
+$(VENV)/$@/bin/python -I scripts/smoke.py
+endef
 
 # PyTorch and Paddle, each in an environment of its own. PyTorch's takes several GB.
 test-frameworks: $(VENV)/installed $(VENV)/framework-torch/installed $(VENV)/framework-paddle/installed
