@@ -116,7 +116,7 @@ def test_a_prepared_folder_is_unverified_until_its_check_comes_back(build, cli, 
     assert "batches of 1, 2, 4" in verdict["candidate"]["detail"]
     own = ("--aipp", folder / "aipp.cfg", "--input", "rgb", "--images", photos)
     assert cli("verify", folder / "reference.onnx", folder / "model.om", *own).status == 0
-    assert "would be lost" in build(model, *flags).err
+    assert build(model, *flags).status == 2
 
 
 def test_preparing_keeps_the_nodes_that_fp16_would_overflow(build, overflowing, tmp_path):

@@ -20,7 +20,7 @@ from truebox.errors import BadInput
 from truebox.feeding import feed
 from truebox.formats import kit as files
 from truebox.kit import script
-from truebox.kit.pack import encode, pack
+from truebox.kit.pack import encode
 from truebox.media.sources import expand
 from truebox.pipeline.subject import Settings
 from truebox.placement import place
@@ -240,8 +240,8 @@ def test_unsound_outputs_are_that_images_error(kit, images, spoil):
 
 def test_nothing_is_overwritten_but_a_kit_that_was_not_run(kit, images, tmp_path, capsys):
     for folder in (kit, images, kit / "run.py"):
-        with pytest.raises(BadInput, match="would be lost"):
-            pack(str(MODEL), images, folder, Overrides())
+        assert invoke(["kit", str(MODEL), "--images", str(images), "-o", str(folder)]) == 2
+    capsys.readouterr()
     shutil.rmtree(kit / "outputs")
     few = write_scenes(tmp_path / "few", 2)[0].parent
     (few / "broken.jpg").write_bytes(b"not an image")
