@@ -4,7 +4,9 @@ from pathlib import Path
 import pytest
 
 from truebox.errors import BadInput
-from truebox.staging import require_writable, staged
+from truebox.outputs import kinds
+from truebox.outputs.guard import claim
+from truebox.staging import staged
 
 
 @pytest.fixture
@@ -42,8 +44,9 @@ def test_a_failure_leaves_the_old_one(old, monkeypatch, error, raised, when):
     assert everything(old.parent) == ["old", "out"]
 
 
-def test_checking_a_destination_leaves_nothing_behind(old):
-    require_writable(old / "a/b/c")
+def test_claiming_a_destination_leaves_nothing_behind(old):
+    with claim(old / "a/b/c", kinds.REPORT):
+        pass
     assert everything(old) == ["old"]
-    with pytest.raises(BadInput, match="Cannot write"):
-        require_writable(old / "old/c")
+    with pytest.raises(BadInput, match="Cannot write"), claim(old / "old/c", kinds.REPORT):
+        pass

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -37,17 +36,6 @@ def staged(destination: Path, install: Callable[[Path, Path], None] = swap) -> I
             new.parent.mkdir()
             yield new
             install(new, destination)
-    except OSError as error:
-        raise unwritable(destination, error) from None
-
-
-def require_writable(destination: Path, *, file: bool = False) -> None:
-    """Fails now, and not after minutes of work. Leaves nothing behind."""
-    if file and destination.is_dir():
-        raise BadInput(f"Cannot write {destination}: it is a folder.", "Name a file.")
-    try:
-        folder = next(parent for parent in destination.resolve().parents if parent.exists())
-        Path(tempfile.mkdtemp(prefix=".truebox-", dir=folder)).rmdir()
     except OSError as error:
         raise unwritable(destination, error) from None
 

@@ -117,7 +117,7 @@ def build_in(lab: Lab, written: str | os.PathLike[str], output: Path, wishes: Wi
         keep(lab, chosen.compiled, path, chosen.trial, output, canaries=wishes.canaries)
     rows = {attempt: search.row(attempt, chosen) for attempt in search.attempts}
     closest = chosen or max(search.attempts, key=lambda attempt: attempt.agreement)
-    notes += _notes(search, chosen is not None)
+    notes += _notes(search)
     return Build(
         output if chosen else None, rows[chosen] if chosen else None, tuple(rows.values()), tuple(notes), closest.trial
     )
@@ -158,8 +158,8 @@ def _size_of(plan: Plan | None) -> tuple[int, int] | None:
     return None
 
 
-def _notes(search: Search, written: bool) -> Iterable[str]:
-    sample, wishes = search.lab.sample, search.wishes
+def _notes(search: Search) -> Iterable[str]:
+    sample = search.lab.sample
     yield from search.notes
     if len(sample.items) < sample.offered:
         yield f"{len(sample.items)} of the {sample.offered} images were used: copies count once, and time is limited."
@@ -167,5 +167,3 @@ def _notes(search: Search, written: bool) -> Iterable[str]:
         yield f"Not tried within the budget of {search.budget:g} s: {'; '.join(dict.fromkeys(search.skipped))}."
     if (over := time.monotonic() - search.lab.started - search.budget) > 1:
         yield f"The budget was overrun by {over:.0f} s, since a build goes on until one candidate has passed."
-    if written and wishes.canaries:
-        yield "The bundle holds small copies of a few of your images, as canaries. --no-canaries leaves them out."

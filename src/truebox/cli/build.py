@@ -37,7 +37,7 @@ def command(
         ),
     ] = None,
     canaries: Annotated[
-        bool, typer.Option(help="By default the bundle keeps a few of your images, to check other machines by.")
+        bool, typer.Option(help="Record answers to generated images, by which to check other machines.")
     ] = True,
     soc: options.Soc = None,
     prepare_only: Annotated[

@@ -17,6 +17,7 @@ from truebox.families.metadata import RECIPE_KEY
 from truebox.gate.rules import judge
 from truebox.gate.verdict import Verdict
 from truebox.graph.files import save_graph
+from truebox.graph.local_paths import shareable_recipe
 from truebox.outputs import kinds
 from truebox.outputs.guard import claim, claim_model, onnx_name, writing
 from truebox.pipeline.models import Compiled, Planned
@@ -25,6 +26,7 @@ from truebox.repair.bench import Setup, scratch_file
 from truebox.repair.change import changed_recipe
 from truebox.runtimes import NATIVE_SUFFIXES, runtime
 from truebox.trial.canaries import Bundled
+from truebox.trial.keeping import record_canaries
 from truebox.trial.reading import Overrides, Resolved
 from truebox.trial.subjects import parse
 
@@ -116,7 +118,7 @@ def _deploys(runtime_name: str) -> bool:
 
 def _save(subject: Planned, path: Path) -> None:
     draft, _ = subject.draft()
-    draft.model.metadata_props[RECIPE_KEY] = draft.recipe.model_dump_json()
+    draft.model.metadata_props[RECIPE_KEY] = shareable_recipe(draft.recipe).model_dump_json()
     save_graph(draft.model, path)
 
 
@@ -138,7 +140,8 @@ def write(repaired: Planned | Compiled, candidate: Resolved, verdict: Verdict, o
         return "engine"
     if isinstance(repaired, Compiled):
         source = candidate.subject.path if isinstance(candidate.subject, Planned) else repaired.path
-        write_bundle(output, repaired, source, verdict.to_json(), Machine.here(repaired.plan.runtime))
+        machine = Machine.here(repaired.plan.runtime)
+        write_bundle(output, repaired, source, verdict.to_json(), machine, record_canaries(repaired))
         return "bundle"
     for path in sorted(repaired.path.parent.iterdir(), reverse=True):  # weights too large for the file, then the file
         with writing(output if path == repaired.path else output.with_name(path.name), kinds.REPAIR) as draft:
