@@ -56,7 +56,8 @@ class Detector:
 
         An iterable is read only a little ahead of the results, possibly from another thread.
         """
-        return self._stream(expand(sources), live=not isinstance(sources, Sized | os.PathLike))  # type: ignore[arg-type]
+        items = expand(sources, stems=False)  # type: ignore[arg-type]
+        return self._stream(items, live=not isinstance(sources, Sized | os.PathLike))
 
     def close(self) -> None:
         self._running = None
