@@ -1,12 +1,17 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from truebox.cli import options, terminal
-from truebox.errors import BadInput, Status
+from truebox.errors import BadInput
+from truebox.overrides import Overrides
+
+
+def _like(flag: str, metavar: str = "FILE") -> Any:
+    return typer.Option(metavar=metavar, help=f"--{flag}, for the baseline.", rich_help_panel="The baseline")
 
 
 @options.with_overrides(*options.MODEL, "results_size")
@@ -18,6 +23,13 @@ def command(
     max_drop: Annotated[
         float | None, typer.Option(metavar="X", help="The mAP points that may be lost against it. Default: 0.5.")
     ] = None,
+    baseline_family: Annotated[str | None, _like("family", "NAME")] = None,
+    baseline_recipe: Annotated[Path | None, _like("recipe")] = None,
+    baseline_labels: Annotated[Path | None, _like("labels")] = None,
+    baseline_weights: Annotated[Path | None, _like("weights")] = None,
+    baseline_aipp: Annotated[Path | None, _like("aipp")] = None,
+    baseline_input: Annotated[str | None, _like("input", "FORMAT")] = None,
+    baseline_results_size: Annotated[str | None, _like("results-size", "HxW")] = None,
     overrides: options.Overrides = options.NONE,
     as_json: options.Json = False,
 ) -> int:
@@ -28,7 +40,18 @@ def command(
         raise BadInput("--max-drop has nothing to measure from.", "Give --baseline too.")
     if max_drop is not None and not -100 <= max_drop <= 100:
         raise BadInput(f"--max-drop is {max_drop}, and mAP runs from 0 to 100.", "Give points of mAP, such as 0.5.")
-    found = evaluate(subject, images, annotations, overrides, baseline, 0.5 if max_drop is None else max_drop)
+    theirs = Overrides.of(
+        family=baseline_family,
+        recipe=baseline_recipe,
+        labels=baseline_labels,
+        weights=baseline_weights,
+        aipp=baseline_aipp,
+        input=baseline_input,
+        results_size=options.size(baseline_results_size),
+    )
+    if baseline is None and theirs != Overrides():
+        raise BadInput("A --baseline-... flag has no baseline to describe.", "Give --baseline too.")
+    found = evaluate(subject, images, annotations, overrides, baseline, 0.5 if max_drop is None else max_drop, theirs)
     if as_json:
         terminal.show_json(found.to_json())
         return found.status
@@ -44,8 +67,7 @@ def command(
     for side in sides:
         terminal.say(f"{side.subject}: {side.ran}." + (f" Recipe: {side.recipe}." if side.recipe else ""))
     terminal.show_notes(dict.fromkeys(note for side in sides for note in side.notes))
-    if found.drop is not None:
-        word = "fail" if found.status == Status.FAIL else "pass"
+    if found.drop is not None and (word := found.verdict):
         sentence = f"mAP changed by {-found.drop:+.2f}, and may fall by {found.max_drop:g}."
-        terminal.say(f"{word.upper()}: {sentence}", terminal.STYLES[word])
+        terminal.say(f"{word.upper()}: {found.doubt if word == 'inconclusive' else sentence}", terminal.STYLES[word])
     return found.status

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from truebox.detections import Result
 from truebox.errors import BadInput, Status
 from truebox.formats.annotations import read_annotations
 from truebox.formats.pairing import ImageInfo
+from truebox.frameworks.sources import KINDS, kind_of
 from truebox.gate.verdict import Rules
 from truebox.measure.average_precision import Kind, average_precision
 from truebox.media.images import picture_size
+from truebox.pipeline.models import Compiled, Planned
 from truebox.pipeline.saved import Saved
 from truebox.plan import Ran
 from truebox.trial.lab import Lab
 from truebox.trial.reading import Overrides, Resolved
+
+_OF_ONE_SIDE = ("family", "recipe", "labels", "weights", "aipp", "input", "results_size")
+_LEAST_BASELINE = 1.0  # points of mAP
 
 
 @dataclass(frozen=True)
@@ -51,27 +56,114 @@ class Evaluation:
         return max(old[0] - self.scores.metrics.get(kind, (0, 0))[0] for kind, old in self.baseline.metrics.items())
 
     @property
+    def doubt(self) -> str | None:
+        """Why the baseline is too weak for a pass against it to mean anything."""
+        if self.baseline is None:
+            return None
+        if (lost := self.baseline.failed - self.scores.failed) > 0:
+            return (
+                f"The baseline has no result for {lost} more images, which lowers its mAP. Give it images that it runs."
+            )
+        if (own := self.baseline.metrics["box"][0]) < _LEAST_BASELINE:
+            return (
+                f"The baseline's mAP is {own:.2f}, so anything would pass. Check its weights, recipe and class names."
+            )
+        return None
+
+    @property
+    def verdict(self) -> Literal["pass", "fail", "inconclusive"] | None:
+        if self.drop is None:
+            return None
+        return "fail" if self.drop > self.max_drop else "inconclusive" if self.doubt else "pass"
+
+    @property
     def status(self) -> Status:
-        if self.drop is not None and self.drop > self.max_drop:
-            return Status.FAIL
+        if self.verdict in ("fail", "inconclusive"):
+            return Status.FAIL if self.verdict == "fail" else Status.INCONCLUSIVE
         return Status.SOME_SOURCES_FAILED if self.scores.failed else Status.OK
 
     def to_json(self) -> dict[str, Any]:
         if self.baseline is None:
             return self.scores.to_json()
-        verdict = "fail" if self.status == Status.FAIL else "pass"
-        gate = {"baseline": self.baseline.to_json(), "drop": self.drop, "max_drop": self.max_drop, "verdict": verdict}
-        return self.scores.to_json() | gate
+        gate = {"drop": self.drop, "max_drop": self.max_drop, "verdict": self.verdict}
+        notes = (*self.scores.notes, *filter(None, [self.doubt]))
+        return self.scores.to_json() | {"notes": notes, "baseline": self.baseline.to_json(), **gate}
 
 
 def evaluate(
-    subject: str, images: str, annotations: Path, overrides: Overrides, baseline: str | None, max_drop: float
+    subject: str,
+    images: str,
+    annotations: Path,
+    overrides: Overrides,
+    baseline: str | None,
+    max_drop: float,
+    baseline_overrides: Overrides,
 ) -> Evaluation:
+    """Each of `overrides` describes one side: the subject, or the baseline if it cannot apply to the subject.
+
+    Were it applied to both, a wrong one would spoil both scores alike, and pass.
+    """
     with Lab(images, Rules(), copies=True) as lab:
         ours = lab.resolve(subject, overrides)
-        theirs = lab.resolve(baseline, overrides) if baseline else None
-        scores = _score(lab, ours, annotations)
-        return Evaluation(scores, _score(lab, theirs, annotations) if theirs else None, max_drop)
+        if baseline is None:
+            return Evaluation(_score(lab, ours, annotations), None, max_drop)
+        given = {name: value for name in _OF_ONE_SIDE if (value := getattr(overrides, name))}
+        spare = {name: value for name, value in given.items() if not _applies(name, ours)}
+        reading = _add(replace(baseline_overrides, python=overrides.python, trust_code=overrides.trust_code), spare)
+        try:
+            theirs = lab.resolve(baseline, reading)
+        except BadInput as error:
+            hint = f"{error.hint} The baseline has flags of its own, such as --baseline-recipe.".strip()
+            raise BadInput(error.message, hint) from error
+        for name in _OF_ONE_SIDE:
+            if getattr(baseline_overrides, name) and not _applies(name, theirs):
+                raise BadInput(f"{_flag(name, 'baseline-')} does not apply to {baseline}.", "Leave it out.")
+        found = Evaluation(_score(lab, ours, annotations), _score(lab, theirs, annotations), max_drop)
+        if found.verdict == "pass":
+            withheld = {name: value for name, value in given.items() if name != "weights" and _applies(name, theirs)}
+            _check_withheld(lab, baseline, reading, withheld, annotations, found)
+        return found
+
+
+def _check_withheld(
+    lab: Lab, baseline: str, reading: Overrides, flags: dict[str, Any], annotations: Path, found: Evaluation
+) -> None:
+    """Refuses a pass that holds only because the baseline needed the subject's flags too, and was misread."""
+    if (shared := _add(reading, flags)) == reading:
+        return
+    try:
+        other = _score(lab, lab.resolve(baseline, shared), annotations)
+    except BadInput:  # they do not fit it, so it did not need them
+        return
+    if replace(found, baseline=other).verdict == "fail":
+        names = [name for name in flags if getattr(shared, name) != getattr(reading, name)]
+        raise BadInput(
+            f"{baseline} scores better with the subject's {' and '.join(map(_flag, names))}, and the subject fails "
+            f"against that: mAP {other.metrics['box'][0]:.2f} against {found.scores.metrics['box'][0]:.2f}.",
+            f"Say how the baseline is to be read, with {' and '.join(_flag(name, 'baseline-') for name in names)}.",
+        )
+
+
+def _add(own: Overrides, flags: dict[str, Any]) -> Overrides:
+    """`own` with those of the flags that it does not settle itself."""
+    settled = {name for name in flags if getattr(own, name)} | (
+        {"family", "recipe"} if own.family or own.recipe else set()
+    )
+    return replace(own, **{name: value for name, value in flags.items() if name not in settled})
+
+
+def _applies(flag: str, side: Resolved) -> bool:
+    if flag in ("family", "recipe"):
+        return side.signature is not None
+    if flag in ("aipp", "input"):
+        return isinstance(side.subject, Planned | Compiled)
+    if flag == "weights":
+        return (kind := kind_of(side.label)) is not None and bool(KINDS[kind].weights)
+    return flag == "labels" or isinstance(side.subject, Saved)
+
+
+def _flag(name: str, prefix: str = "") -> str:
+    return f"--{prefix}{name.replace('_', '-')}"
 
 
 def _score(lab: Lab, side: Resolved, path: Path) -> Scores:
