@@ -25,11 +25,10 @@ def saved(save):
 def test_hugging_face_models_match_at_each_batch_size(export, saved, few, output, name):
     bare = name in ("rt_detr_v2", "d_fine")
     done = export(saved / name, *("--size", "128x160") * bare, images=few)
-    assert done.status == 0 and done.json["raw"]["batches"] == [1, 2, 3]
+    assert done.status == 5 and done.json["raw"]["batches"] == [1, 2, 3]
     notes = " ".join(done.json["notes"])
     assert ("UNTRAINED" in notes, "no preprocessor_config.json" in notes) == (name == "rt_detr_v2", bare)
-    if done.json["verdict"] is None:
-        assert done.json["proof"] == "raw outputs" and "untrained" in done.json["notes"][0]
+    assert (done.json["verdict"], done.json["proof"]) == ("inconclusive", "raw outputs"), "they are untrained"
     _, recipe = travels_well(output, {"detr": (77, 131), "rf_detr": (96, 96)}.get(name, (128, 160)))
     assert recipe.class_names == tuple("abcde")
     assert recipe.preprocessing.geometry == ("shortest-edge" if name == "detr" else "stretch")

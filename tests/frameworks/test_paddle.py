@@ -78,9 +78,9 @@ def test_nms_gives_each_image_of_a_batch_its_own_rows(export, tmp_path):
     assert [value.name for value in load_graph(tmp_path / "model.onnx").graph.inputs] == ["image", "scale_factor"]
 
 
-def test_an_nms_that_keeps_nothing_is_proven_by_what_it_was_given(export):
+def test_an_nms_that_keeps_nothing_is_compared_by_what_it_was_given(export):
     outcome = export(f"{TINY}:with_nms_of_nothing", "--json")
-    assert (outcome.status, outcome.json["proof"]) == (0, "raw outputs")
+    assert (outcome.status, outcome.json["proof"]) == (5, "raw outputs")
     assert any("before it were compared" in note for note in outcome.json["notes"])
 
 

@@ -27,7 +27,7 @@ class Tried:
 
 @dataclass(frozen=True)
 class Export:
-    """`verdict` is the gate's, and None where the model gave it nothing to judge: raw outputs are then the proof."""
+    """True only if the file was written and passed the gate. `verdict` is None if no file got as far as the gate."""
 
     output: Path | None
     attempts: tuple[Tried, ...]
@@ -45,11 +45,7 @@ class Export:
 
     @property
     def status(self) -> Status:
-        if self.output is None:
-            return Status.FAIL
-        if self.verdict is not None:
-            return self.verdict.status
-        return Status.OK if self.proof else Status.INCONCLUSIVE
+        return Status.FAIL if self.output is None or self.verdict is None else self.verdict.status
 
     def __bool__(self) -> bool:
         return self.status == Status.OK
@@ -61,13 +57,19 @@ class Export:
             "output": self.output and str(self.output),
             "proof": self.proof,
             **{key: gate.get(key) for key in _OF_THE_GATE},
-            **({} if self.proof else {"verdict": "fail" if self.output is None else "inconclusive"}),
+            **({"verdict": "fail"} if self.output is None else {}),
             "raw": raw,
             "recipe": self.recipe,
             "attempts": [asdict(attempt) for attempt in self.attempts],
             "changes": self.changes,
             "notes": self.notes,
         }
+
+
+class NotProven(TrueboxError):
+    """A job needs the export as its reference, and the gate could not judge that export."""
+
+    status = Status.INCONCLUSIVE
 
 
 class NotExported(TrueboxError):

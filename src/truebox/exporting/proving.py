@@ -6,13 +6,10 @@ import copy
 import logging
 import math
 import shutil
-import statistics
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from truebox import progress
 from truebox.errors import BadInput, Crashed, Declined, Refused, TrueboxError, Unavailable
@@ -22,10 +19,8 @@ from truebox.frameworks.process import Failed, dismiss
 from truebox.frameworks.sources import KINDS, ModelSource
 from truebox.gate.rules import ENOUGH_DETECTIONS
 from truebox.gate.verdict import Observed
-from truebox.media.sources import Item
 from truebox.overrides import Overrides
 from truebox.pipeline.eager import Eager
-from truebox.pipeline.subject import Settings
 from truebox.trial.choice import MOST_IMAGES
 from truebox.trial.lab import Lab, Trial
 from truebox.trial.subjects import resolve, resolve_source
@@ -35,7 +30,10 @@ log = logging.getLogger("truebox")
 BATCHES = (1, 2, 3)
 _USUAL_IMAGES = 40
 _MORE_RAW_IMAGES = 18  # where the gate cannot judge
-_FLOOD = 3  # confident detections in a blank image
+_TIED = (
+    "The eager model's scores are tied, as an untrained model's are, so its detections depend on how a runtime breaks "
+    "ties and cannot be compared. Export it with trained weights."
+)
 
 
 class Proving:
@@ -79,14 +77,7 @@ class Proving:
         if all(result.error for result in self.reference.results):
             first = self.reference.results[0]
             raise BadInput(f"The eager model ran on none of the images. {first.label}: {first.error}", "Check both.")
-        blank = Item("a blank image", "blank", np.full((480, 640, 3), 128, np.uint8))
-        (nothing,) = self.lab.open(self.subject).stream([blank], Settings(conf=self.lab.rules.conf))
-        self._blind = None
-        if not any(found):
-            self._blind = "finds nothing with confidence in these images"
-        elif len(nothing.detections) >= max(_FLOOD, statistics.median(found) / 2):
-            self._blind = f"finds {len(nothing.detections)} objects in a blank image"
-        self._flooded = self._blind is not None and any(found)
+        self._finds_nothing = not any(found)
 
     def _confident(self, observed: Observed) -> list[int]:
         return [int((result.detections.scores >= self.lab.rules.conf).sum()) for result in observed.results]
@@ -115,7 +106,7 @@ class Proving:
         raise failure
 
     def _attempt(self, to: str, rung: int, target: Path, tried: tuple[Tried, ...]) -> Export:
-        lab, singles = self.lab, _MORE_RAW_IMAGES if self._blind else 0
+        lab, singles = self.lab, _MORE_RAW_IMAGES if self._finds_nothing else 0
         items = lab.sample.items[:: max(1, len(lab.sample.items) // _USUAL_IMAGES)]
         with progress.task(f"Exporting: {tried[-1].name}"):
             made = lab.worker.call(rungs.climb, self.subject, to, rung, target, items, self._batches, singles)
@@ -124,24 +115,16 @@ class Proving:
         notes = [*self.eager.notes, *made.raw.notes]
         if not self._has_batch:
             notes.append("The model takes a list of images, so its graph takes one and has no batch axis.")
-        export = Export(made.path, tried, made.raw, None, self.eager.recipe_sentence, made.changes)
-        if self._flooded or not self._blind:
-            reading = Overrides() if to == "onnx" else Overrides(python=self.subject.source.python)
-            candidate = resolve(made.path, reading, (), lab.worker, None if to == "onnx" else self.eager)
-            self.trial = lab.trial(self.reference, candidate, self._batches, "Running the export")
-            verdict = self.trial.verdict
-            if verdict.verdict == "fail" and not self._blind:
+        reading = Overrides() if to == "onnx" else Overrides(python=self.subject.source.python)
+        candidate = resolve(made.path, reading, (), lab.worker, None if to == "onnx" else self.eager)
+        self.trial = lab.trial(self.reference, candidate, self._batches, "Running the export")
+        verdict = self.trial.verdict
+        if verdict.verdict == "fail":
+            if not made.raw.tied or "soundness" in verdict.broken:
                 raise Refused(f"Its raw outputs match, but it fails the gate. {' '.join(verdict.reasons[:2])}")
-            if verdict or not self._blind:
-                used, offered = len(lab.sample.items), lab.sample.offered
-                notes += [f"{used} of the {offered} images were used."] * (used < offered)
-                return replace(export, verdict=verdict, notes=tuple(dict.fromkeys([*notes, *verdict.notes])))
-            broken = ", ".join(verdict.broken) or "too few detections"
-            notes.append(f"The gate did not pass it ({broken}), as happens when scores are tied.")
-        if made.raw.empty:
-            return replace(export, notes=tuple(notes))
-        why = (
-            f"The eager model {self._blind}, as an untrained one would, so only raw outputs are proven. The recipe is "
-            "not: with trained weights and images of its objects, the detections are compared too."
-        )
-        return replace(export, notes=(why, *notes))
+            verdict = replace(verdict, verdict="inconclusive", reasons=(_TIED, *verdict.reasons))
+            self.trial = replace(self.trial, verdict=verdict)
+        used, offered = len(lab.sample.items), lab.sample.offered
+        notes += [f"{used} of the {offered} images were used."] * (used < offered)
+        said = tuple(dict.fromkeys([*notes, *verdict.notes]))
+        return Export(made.path, tried, made.raw, verdict, self.eager.recipe_sentence, made.changes, said)

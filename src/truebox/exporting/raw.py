@@ -33,7 +33,8 @@ class Raw:
     """`fault` is None for a match. `worst` is the largest difference, as a share of the values' scale.
 
     `sizes` has the batch size of each run, and `shapes` the shapes of its outputs. An `empty` match is of no rows
-    with no rows, and proves nothing.
+    with no rows, and proves nothing. `tied` means that on every input the eager model matched only by breaking ties
+    as the export did.
     """
 
     fault: str | None
@@ -42,6 +43,7 @@ class Raw:
     notes: tuple[str, ...] = ()
     shapes: tuple[tuple[tuple[int, ...], ...], ...] = field(default=(), repr=False)
     empty: bool = False
+    tied: bool = False
 
     @property
     def batches(self) -> list[int]:
@@ -99,6 +101,7 @@ def graph_runner(model: ir.Model, compile: Compile) -> Exported:
 def prove(child: Child, recipe: Recipe, exported: Exported, tensors: Iterator[Tensors], ranked: bool) -> Raw:
     worst, sizes, shapes, notes, firsts = 0.0, [], [], {}, []
     has_rows = compared_before_nms = False
+    tied = True
     for inputs in tensors:
         batch = 1 if recipe.preprocessing.layout == "chw" else len(inputs[recipe.preprocessing.tensor])
         try:
@@ -121,6 +124,9 @@ def prove(child: Child, recipe: Recipe, exported: Exported, tensors: Iterator[Te
             notes["Tied scores put rows in another order, so rows were paired as sets, and 98% had to match."] = True
         gaps = child.call("gaps")
         worst = max([worst, difference.worst, *gaps])
+        if batch == 1 and tied:
+            own = child.call("run", inputs=dict(inputs), picks=[]) if picks else wanted
+            tied = compare(own, got, batch, ranked).fault is not None
         has_rows |= any(array.size and array.min() != array.max() for array in wanted.values())
         compared_before_nms |= len(gaps) > 1  # both boxes and scores
         sizes.append(batch)
@@ -133,7 +139,7 @@ def prove(child: Child, recipe: Recipe, exported: Exported, tensors: Iterator[Te
         notes["The model's NMS kept no rows, so only the boxes and scores before it were compared."] = True
     elif len(firsts) > 1 and not compare(firsts[0], firsts[1], 1, ranked=False).fault:
         notes["The model's outputs hardly depend on the image, so a match says little about its early layers."] = True
-    return Raw(None, tuple(sizes), worst, tuple(notes), tuple(shapes), empty)
+    return Raw(None, tuple(sizes), worst, tuple(notes), tuple(shapes), empty, tied)
 
 
 def _one_by_one(child: Child, inputs: Tensors, picks: Sequence[Array], batch: int) -> Tensors:

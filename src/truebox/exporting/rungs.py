@@ -19,6 +19,7 @@ from truebox.frameworks.sources import source_of
 from truebox.graph import edit, rewrites
 from truebox.graph.draft import Draft
 from truebox.graph.files import load_graph, save_graph
+from truebox.graph.local_paths import remove_paths
 from truebox.media.sources import Item
 from truebox.pipeline.eager import Eager
 from truebox.plan import Plan, Step
@@ -85,6 +86,7 @@ def climb(
         edit.tidy(draft.model)
         child.facts.write_side_files(folder)
         finishing.stamp(draft.model, _recipe_to_store(draft, folder, child), child.facts)
+        remove_paths(draft.model)
         target.parent.mkdir(parents=True, exist_ok=True)
         save_graph(draft.model, target)
         return Made(replace(found, shapes=()), target, tuple(changes))
