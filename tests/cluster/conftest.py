@@ -99,8 +99,10 @@ def changed(bundle, tmp_path):
             manifest["files"]["plan.json"] = sha256(folder / "plan.json")
         if wrong_canaries:
             manifest["machine"]["processor"] = "another"
-            for canary in manifest["canaries"]:
-                canary["detections"] = [[0, 0, 5, 5, 0.9, 0]] * 3
+            canaries = json.loads((folder / "canaries.json").read_text())
+            canaries["candidates"][0]["rows"] = [[0, 0, 5, 5, 0.9, 0, 0]]
+            (folder / "canaries.json").write_text(json.dumps(canaries))
+            manifest["files"]["canaries.json"] = sha256(folder / "canaries.json")
         (folder / "manifest.json").write_text(json.dumps(manifest))
         return folder
 

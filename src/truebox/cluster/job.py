@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 from truebox.cluster.shipping import Cargo
 from truebox.detect.listing import Listing
 from truebox.detect.remote import Stalled, with_deadline
-from truebox.detect.run import weights
 from truebox.errors import BadInput, Unavailable
 from truebox.formats.filesystems import is_address
+from truebox.media import depth
 from truebox.media.sources import Item
 from truebox.pipeline.models import Compiled, Planned
 from truebox.pipeline.subject import Running, Settings
@@ -22,6 +22,7 @@ from truebox.pipeline.worker import TIMEOUT_VARIABLE, patience
 from truebox.plan import Plan
 from truebox.runtimes import machine
 from truebox.trial.canaries import Bundled
+from truebox.trial.inputs import model_files
 from truebox.trial.reading import Resolved
 
 Model = Bundled | Planned | Compiled
@@ -49,6 +50,7 @@ class Job:
     cargo: Cargo | None = None
     shared: tuple[Path, ...] = ()
     timeout: float = field(default_factory=patience)
+    bit_depth: int | None = field(default_factory=depth.given)
 
     @classmethod
     def of(cls, resolved: Resolved, settings: Settings, listing: Listing | None = None) -> Job:
@@ -69,7 +71,9 @@ class Job:
         if isinstance(self.model, Bundled):
             bundle = self.model.bundle
             return replace(self, cargo=Cargo.of(bundle.folder, bundle.manifest.files))
-        return replace(self, cargo=Cargo.of(self.model.path.parent, _files_of(self.model.path)))
+        folder = self.model.path.parent
+        names = [os.path.relpath(file, folder) for file in model_files(self.model.path)]
+        return replace(self, cargo=Cargo.of(folder, names))
 
     def here(self, cores: int | None, assigned: Mapping[str, Sequence[str]] | None) -> Confined:
         """The model as this actor is to open it. `assigned` are its devices, and None outside Ray."""
@@ -88,9 +92,11 @@ class Job:
         if isinstance(model, Bundled):
             folder = self.cargo.unpack() if self.cargo else model.bundle.folder
             compiled = replace(model.bundle.compiled, path=folder / model.bundle.compiled.path.name, plan=plan)
-            return Confined(replace(model, bundle=replace(model.bundle, folder=folder, compiled=compiled)), cores)
+            return Confined(
+                replace(model, bundle=replace(model.bundle, folder=folder, compiled=compiled)), cores, self.bit_depth
+            )
         folder = self.cargo.unpack() if self.cargo else model.path.parent
-        return Confined(replace(model, path=folder / model.path.name, plan=plan), cores)
+        return Confined(replace(model, path=folder / model.path.name, plan=plan), cores, self.bit_depth)
 
     def needs(self, nodes: Sequence[Resources]) -> dict[str, float]:
         """An actor's resources, chosen to leave as few of these nodes' cores idle as can be."""
@@ -123,12 +129,14 @@ class Confined:
 
     model: Model
     cores: int | None
+    bit_depth: int | None = None
 
     @property
     def names(self) -> tuple[str, ...]:
         return self.model.names
 
     def open(self) -> Running:
+        depth.give(self.bit_depth)  # here, because the actor's worker starts before the job arrives
         if self.cores:
             machine.keep_to(self.cores)
         return self.model.open()
@@ -156,15 +164,3 @@ def as_options(needs: Resources) -> dict[str, Any]:
     options: dict[str, Any] = {f"num_{name.lower()}s": needs[name] for name in ("CPU", "GPU") if name in needs}
     others = {name: amount for name, amount in needs.items() if name not in ("CPU", "GPU")}
     return options | ({"resources": others} if others else {})
-
-
-def _files_of(model: Path) -> list[str]:
-    """A bare model's file, and those with its weights."""
-    names = [path.name for path in (model, *weights(model)) if path.is_file()]
-    if model.suffix.lower() == ".onnx":
-        import onnx
-        from onnx.external_data_helper import _get_all_tensors
-
-        for tensor in _get_all_tensors(onnx.load(model, load_external_data=False)):
-            names += [entry.value for entry in tensor.external_data if entry.key == "location"]
-    return list(dict.fromkeys(names))
