@@ -12,7 +12,7 @@ from __future__ import annotations
 import argparse
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
@@ -48,12 +48,14 @@ def honest(canaries: Canaries, model: Planned, compiled: Compiled, folder: Path)
             yield "no AVX2", worker.call(replay_in_worker(), canaries, compiled)
         return
     yield "no fusion", replay(canaries, replace(compiled, plan=compiled.plan.but(options={"optimise": False})))
+    if canaries.feature_maps:  # which are named by the compiled file, and a bundle's never changes
+        return
     for name, precision in (("openvino", "fp32"), ("simulated", "fp16")):
         other = model.but(runtime=name, precision=precision).compile(folder / name)
         yield f"{name} {precision}", replay(canaries, other)
 
 
-def replay_in_worker():
+def replay_in_worker() -> Callable[[Canaries, Compiled], str | None]:
     """A worker cannot import `__main__`."""
     from benchmarks.canaries import replay
 
@@ -91,7 +93,7 @@ def lost(before: list, after: list) -> float:
     return 1 - np.concatenate(kept).mean()
 
 
-def measure(name: str, model: Planned, items: list[Item]) -> None:
+def measure(name: str, model: Planned, items: list[Item], plant: bool) -> None:
     with Scratch() as folder:
         compiled = model.compile(folder / "sound")
         with compiled.open() as pipeline:
@@ -101,7 +103,7 @@ def measure(name: str, model: Planned, items: list[Item]) -> None:
             tally["honest", problem is None] += 1
             wrong += [f"refused {label}: {problem}"] if problem else []
         before = detect(compiled, items, 0.3)
-        for label, faulty in faults(model, compiled, folder):
+        for label, faulty in faults(model, compiled, folder) if plant else ():
             loss, caught = lost(before, detect(faulty, items, 0.2)), replay(canaries, faulty) is not None
             tally["gross" if loss >= 0.5 else "lesser", caught] += 1
             wrong += [f"missed {label}, which loses {loss:.0%}"] if loss >= 0.5 and not caught else []
@@ -116,6 +118,7 @@ def main() -> None:
     parser.add_argument("models", nargs="+")
     parser.add_argument("--images", required=True)
     parser.add_argument("--builds", default="onnxruntime,openvino,int8")
+    parser.add_argument("--no-faults", action="store_true")
     arguments = parser.parse_args()
     items = list(expand([arguments.images]))[:6]
     for path in arguments.models:
@@ -127,7 +130,7 @@ def main() -> None:
             builds["int8"] = Planned(plain.path, plan, tuple(items))
         for build in filter(builds.__contains__, arguments.builds.split(",")):
             try:
-                measure(f"{Path(path).name} {build}", builds[build], items)
+                measure(f"{Path(path).name} {build}", builds[build], items, not arguments.no_faults)
             except TrueboxError as error:
                 print(f"{Path(path).name} {build} | {error}", flush=True)
 

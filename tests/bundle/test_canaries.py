@@ -19,6 +19,7 @@ from truebox.bundle.canaries import disagreement, generated_image, record
 from truebox.bundle.manifest import read_bundle
 from truebox.demo import MODEL
 from truebox.overrides import Overrides
+from truebox.runtimes.features import last_convolutions
 from truebox.trial.keeping import record_canaries
 from truebox.trial.subjects import resolve
 
@@ -204,3 +205,18 @@ def test_real_models_pass_on_another_runtime_and_fail_on_wrong_input(data, tmp_p
     canaries = recorded(sound)
     assert agrees(canaries, compiled(model, tmp_path / "openvino", runtime="openvino"))
     assert not agrees(canaries, replace(sound, recipe=sound.recipe.fed(channels="bgr")))
+
+
+def test_feature_maps_are_the_heads_before_any_selection():
+    graph = {
+        "trunk": ("Conv", []),
+        "classes": ("Conv", ["trunk"]),
+        "sides": ("Conv", ["trunk"]),
+        "joined": ("Concat", ["classes", "sides"]),
+        "bins": ("Softmax", ["joined"]),
+        "boxes": ("Conv", ["bins"]),
+        "kept": ("NonMaxSuppression", ["boxes", "joined"]),
+        "masks": ("Conv", ["kept", "classes"]),
+    }
+    last = last_convolutions(list(graph), lambda node: graph[node][0], lambda node: graph[node][1])
+    assert set(last) == {"classes", "sides", "boxes"}

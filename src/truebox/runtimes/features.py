@@ -27,6 +27,7 @@ def last_convolutions(
         is_convolution = kind(node) in _CONVOLUTIONS and node not in selected
         if is_convolution and node not in feeding:
             last.append(node)
-        if is_convolution or node in feeding:
+        # YOLOv8 decodes its boxes with a softmax and then a convolution, which must not hide the head behind it.
+        if is_convolution or (node in feeding and kind(node) != "Softmax"):
             feeding.update(sources(node))
     return last
