@@ -67,7 +67,7 @@ def test_several_mistakes_are_fixed_in_place(check, cli, cfg, tmp_path):
     assert (outcome.status, outcome.json["verdict"], outcome.json["fixed"]) == (0, "fail", str(fixed))
     assert kinds(outcome) == [("resize-mismatch", True), ("channel-order", True), ("value-range", True)]
     assert outcome.json["right_values"]["src_image_size_h"] == 128 and "rbuv_swap_switch" in page.read_text()
-    cli("aipp", "make", MODEL, "--input", "bgr", "-o", cfg)
+    cli("aipp", "make", MODEL, "--input", "bgr", "-o", cfg, "--force")
     assert fixed.read_text() == cfg.read_text()
 
 

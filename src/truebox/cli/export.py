@@ -65,8 +65,6 @@ def command(
                 from truebox.report.page import write_report
 
                 write_report(report, f"{output} against {source}", proving.lab.sample, proving.trial, rules=lab.rules)
-    if report and not proving.trial:
-        terminal.say(f"{report} was not written: there are no detections to show.", "yellow", stderr=True)
     if as_json:
         terminal.show_json(export.to_json())
     else:
@@ -86,12 +84,7 @@ def _show(export: Export) -> None:
     if not export.raw.empty:
         how = f"within {export.raw.worst:.1e} of their scale" if export.raw.worst else "exactly"
         terminal.say(f"Raw outputs match at batch {batches}, {how}.")
-    if export.verdict is None:
-        terminal.say("MATCHES ON RAW OUTPUTS ONLY" if export.proof else "INCONCLUSIVE", terminal.STYLES["inconclusive"])
-        terminal.say(f"Recipe:    {export.recipe}")
-    else:
-        terminal.show_verdict(export.verdict)
-    said = () if export.verdict is None else export.verdict.notes
-    terminal.show_notes(note for note in export.notes if note not in said)
-    unproven = f" {'Its recipe' if export.proof else 'It'} is not proven: give more images."
-    terminal.say(f"Wrote {export.output}." + ("" if export else unproven))
+    assert export.verdict is not None
+    terminal.show_verdict(export.verdict)
+    terminal.show_notes(note for note in export.notes if note not in export.verdict.notes)
+    terminal.say(f"Wrote {export.output}." + ("" if export else " It is NOT proven."))

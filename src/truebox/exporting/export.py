@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Unpack
 
 from truebox.errors import BadInput
-from truebox.exporting.outcome import Export
+from truebox.exporting.outcome import Export, NotProven
 from truebox.exporting.proving import Proving
 from truebox.frameworks.sources import KINDS, ModelSource, is_source, source_of
 from truebox.gate.verdict import Rules
@@ -45,7 +45,7 @@ def export(
 
     Raises `TrueboxError`, and writes nothing, if it does not. `size` is (height, width). `batch` lists the batch sizes
     to prove, in place of 1, 2 and 3; with 1 alone, the file takes no other. `force` replaces an `output` that
-    truebox did not write.
+    truebox did not write. The result is false if the file was written but the gate could not judge it.
     """
     overrides = Overrides.of(**reading)
     model = checked(source, Path(output), to, size, overrides)
@@ -102,9 +102,13 @@ def resolve_graph(lab: Lab, written: Written, overrides: Overrides) -> Resolved:
     proving = Proving(lab, checked(written, output, "onnx", None, overrides), overrides)
     made = deliver(proving, output, "onnx")
     eager = proving.reference.ran
-    proof = "on raw outputs only" if made.proof else "only in finding nothing"
-    if made.verdict is not None and made.verdict:
-        proof = f"with agreement {made.verdict.agreement:.3f} on {made.verdict.images} images"
+    assert made.verdict is not None
+    if not made:
+        raise NotProven(
+            f"The export of {Path(written).name} is not proven, so it cannot be the reference.",
+            " ".join(made.verdict.reasons[:1]),
+        )
+    proof = f"with agreement {made.verdict.agreement:.3f} on {made.verdict.images} images"
     what = f"an ONNX export of {Path(written).name}, which matches {eager} {proof}"
     resolved = lab.resolve(output, Overrides())
     lab.started += time.monotonic() - started

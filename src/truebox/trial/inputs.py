@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from truebox.bundle.manifest import MANIFEST, is_bundle
+from truebox.errors import BadInput
 from truebox.families.side_files import PADDLE_FILES, PROCESSOR_FILE, SideFiles
 from truebox.formats import journal
 from truebox.frameworks.sources import is_source
@@ -31,7 +32,9 @@ def inputs_of(subjects: Iterable[Written], overrides: Overrides, images: Any = (
     files = [file for subject in subjects for file in (*model_files(subject), *side_files(subject))]
     named = [value for value in (*vars(overrides).values(), *others) if isinstance(value, Path)]
     files += [file for path in named for file in (model_files(path) if path.is_dir() else [path])]
-    return files + [item.content for item in expand(images) if isinstance(item.content, Path)]
+    with suppress(BadInput):  # the job lists the images too, and fails there before it writes anything
+        files += [item.content for item in expand(images) if isinstance(item.content, Path)]
+    return files
 
 
 def rereadable(images: Any) -> Any:
