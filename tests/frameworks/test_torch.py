@@ -100,6 +100,14 @@ def test_a_match_of_no_rows_is_no_proof(export, few, tmp_path):
     assert any("proves nothing" in note for note in done.json["notes"])
 
 
+def test_a_model_that_finds_objects_in_a_blank_image_is_judged_like_any_other(export, cli, torch_python, few, tmp_path):
+    one = min(few.iterdir())
+    done = export(f"{BLOBS}:Hopeful", "--batch", "1", images=one)
+    assert (done.status, done.json["verdict"], done.json["proof"]) == (5, "inconclusive", "raw outputs")
+    done = cli("kit", f"{BLOBS}:Hopeful", "--python", torch_python, "--images", one, "-o", tmp_path / "kit")
+    assert done.status == 5 and not (tmp_path / "kit").exists()
+
+
 def test_a_bundle_is_built_from_a_source_and_says_what_its_reference_was(cli, torch_python, photos, tmp_path):
     source, bundle, flags = f"{BLOBS}:Blobs", tmp_path / "model.truebox", ("--python", torch_python, "--images", photos)
     assert cli("build", source, "-o", bundle, "--runtime", "onnxruntime", "--budget", "1", *flags).status == 0

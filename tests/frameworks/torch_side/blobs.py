@@ -70,6 +70,15 @@ class TracerShy(Blobs):
         return super().logits(nn.functional.interpolate(images, size=SIDE, mode="bilinear", antialias=True))
 
 
+class Hopeful(Blobs):
+    """Sees a red patch in each cell of its first row, even in a blank image."""
+
+    def logits(self, images):
+        prior = torch.zeros(1, CELLS * CELLS, 2)
+        prior[0, :CELLS, 0] = 30
+        return super().logits(images) + prior
+
+
 class Choosy(Blobs):
     def forward(self, images):
         scores = self.logits(images)[0, :, 0].sigmoid()

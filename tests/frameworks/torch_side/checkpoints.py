@@ -71,6 +71,12 @@ def ultralytics(name, path):
         if isinstance(part, torch.nn.BatchNorm2d):
             part.momentum = 1.0
     model.train()(torch.nn.functional.interpolate(torch.rand(4, 3, 8, 8), size=128))
+    if hasattr(head := model.model[-1], "proto"):  # solid masks: two ways of enlarging noise would not agree
+        head.proto.cv3.bn.weight.data.fill_(0.002)
+        head.proto.cv3.bn.bias.data.fill_(1)
+        for coefficients in head.cv4:
+            coefficients[-1].weight.data *= 0.01
+            coefficients[-1].bias.data.fill_(1)
     model.args, model.model[-1].detect = get_cfg(), Detect.forward  # as in checkpoints from training
     metrics = {"fitness": np.float64(0.5)}
     torch.save({"model": model.eval().half(), "train_args": {"imgsz": 128}, "train_metrics": metrics}, path)
