@@ -119,11 +119,6 @@ def _noted(items: Iterable[Item], waiting: deque[Item]) -> Iterator[Item]:
         yield item
 
 
-def weights(model: Path) -> list[Path]:
-    """The files beside a model in which exporters keep its weights."""
-    return [model.parent / f"{model.stem}.bin", model.parent / f"{model.name}.data"]
-
-
 def _every_file(sources: Sequence[str]) -> Iterator[Path]:
     """Includes those in the folder for drawings, which the listing leaves out."""
     for source in sources:
