@@ -1,8 +1,8 @@
 """Train the detector behind `truebox demo` on generated scenes, and export it.
 
-Training needs PyTorch and SciPy, which truebox does not. In an environment of its own:
+Training needs PyTorch, which truebox does not. In an environment of its own:
 
-    pip install torch==2.13.0 scipy onnx pillow opencv-python-headless
+    pip install torch==2.13.0 .
     python scripts/train_demo.py
 
 It takes about four minutes on one CPU core and replaces src/truebox/demo/detector.onnx.
@@ -13,7 +13,6 @@ from __future__ import annotations
 
 import argparse
 import io
-import runpy
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,9 +26,9 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
+from truebox.demo import scenes
+
 DEMO = Path(__file__).resolve().parents[1] / "src" / "truebox" / "demo"
-SCENES = runpy.run_path(str(DEMO / "scenes.py"))  # By path, so truebox need not be installed.
-CLASS_NAMES = SCENES["CLASS_NAMES"]
 FIRST_SEED = 1_000_000  # Smaller seeds stay unseen, for the demo and the tests.
 BATCH = 16
 
@@ -45,7 +44,7 @@ def make_examples(count: int) -> tuple[Tensor, Truth]:
     """Return uint8 images [N, SIZE, SIZE, 3] and their truth; half have been through JPEG."""
     images, boxes, class_ids = [], [], []
     for seed in range(FIRST_SEED, FIRST_SEED + count):
-        scene = SCENES["scene"](seed)
+        scene = scenes.scene(seed)
         image = Image.fromarray(scene.pixels)
         if seed % 2:
             jpeg = io.BytesIO()
@@ -113,7 +112,7 @@ def dense_loss(proposals: Prediction, truth: Truth) -> Tensor:
 def train(steps: int, scenes: int) -> Detector:
     """Train a detector from scratch."""
     images, truth = make_examples(scenes)
-    detector = Detector(len(CLASS_NAMES)).to(memory_format=torch.channels_last)
+    detector = Detector(len(scenes.CLASS_NAMES)).to(memory_format=torch.channels_last)
     optimiser = torch.optim.AdamW(detector.parameters(), weight_decay=0.05, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, steps, pct_start=0.1)
     for step in range(1, steps + 1):
@@ -149,7 +148,7 @@ def export(detector: Detector, path: Path) -> None:
     for output in model.graph.output:
         for dim, size in zip(output.type.tensor_type.shape.dim[1:], (QUERIES, 4), strict=False):
             dim.dim_value = size
-    onnx.helper.set_model_props(model, {"names": repr(dict(enumerate(CLASS_NAMES)))})
+    onnx.helper.set_model_props(model, {"names": repr(dict(enumerate(scenes.CLASS_NAMES)))})
     onnx.checker.check_model(model, full_check=True)
     onnx.save(model, path)
 
