@@ -153,7 +153,9 @@ def _tolerance(noise: float) -> float:
     return round(min(0.05 + 2 * noise, 0.5 + 0.6 * noise), 3)
 
 
-def _run(pipeline: Pipeline, numbers: Sequence[int], dither: int = 0, batch: int = 1) -> Iterator[tuple[int, Result]]:
+def _run(pipeline: Pipeline, numbers: Sequence[int], dither: int = 0, batch: int = 0) -> Iterator[tuple[int, Result]]:
+    """At the smallest batch size of the plan, unless `batch` is given."""
+    batch = batch or min(pipeline.plan.batch_gears)
     images = {number: Item("canary", "", generated_image(number, dither)) for number in set(numbers)}
     # With no suppression, a near tie between two overlapping boxes cannot decide which is returned.
     settings = Settings(_LOWEST_SCORE, iou=1 if pipeline.recipe.nms else None, batch=batch)

@@ -19,7 +19,7 @@ def photo_disagreement(bundle: Bundle, pipeline: Pipeline) -> str | None:
     """A sentence on how this machine's detections differ from the stored ones, if they do."""
     count, overlaps, drifts = 0, [], []
     for canary in bundle.manifest.canaries:
-        result = pipeline.one(Item(canary.file, "", bundle.folder / canary.file), Settings(conf=_STORED_CONF, batch=1))
+        result = pipeline.one(Item(canary.file, "", bundle.folder / canary.file), Settings(conf=_STORED_CONF))
         if result.error:
             return result.error
         rows = np.array(canary.detections, np.float32).reshape(-1, 6)

@@ -25,7 +25,7 @@ def keep(lab: Lab, compiled: Compiled, source: Path, trial: Trial, output: Path,
     # One image through each gear fills the cache, so that even the first run starts quickly.
     by_gear = {result.via: index for index, result in zip(trial.indices, trial.candidate.results, strict=True)}
     running = lab.open(Bundled(read_bundle(output.absolute())))
-    list(running.stream(lab.sample.pick(by_gear.values()), Settings(batch=1)))
+    list(running.stream(lab.sample.pick(by_gear.values()), Settings(batch=min(compiled.plan.batch_gears))))
 
 
 def record_canaries(compiled: Compiled, worker: Worker | None = None) -> Canaries | None:
