@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -91,6 +92,16 @@ class Result:
     def label(self) -> str:
         """How messages name this image."""
         return self.source if self.frame is None else f"{self.source} frame {self.frame}"
+
+
+def joined(parts: Sequence[Detections]) -> Detections:
+    """The boxes, scores and class ids of all the parts, one after another."""
+    every = [Detections.empty(), *parts]
+    return Detections(
+        np.concatenate([part.boxes for part in every]),
+        np.concatenate([part.scores for part in every]),
+        np.concatenate([part.class_ids for part in every]),
+    )
 
 
 def class_name(names: tuple[str, ...], class_id: int) -> str:

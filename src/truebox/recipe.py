@@ -164,7 +164,10 @@ class Nms(Data):
 
 
 class Recipe(Data):
-    """`origin` says where it came from. `class_map`, if given, turns the graph's class i into class_map[i]."""
+    """`origin` says where it came from. `class_map`, if given, turns the graph's class i into class_map[i].
+
+    `names_assumed` says that `class_names` are COCO's only because the model has as many classes and names none.
+    """
 
     family: str
     origin: str = ""
@@ -174,6 +177,7 @@ class Recipe(Data):
     nms: Nms | None = None
     class_map: tuple[int, ...] = ()
     class_names: tuple[str, ...] = ()
+    names_assumed: bool = False
 
     @property
     def output_names(self) -> set[str]:

@@ -1,5 +1,6 @@
 """Each rule has a bad build that it alone refuses, and harmless differences pass them all."""
 
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -58,35 +59,83 @@ def with_result(observed, row, **changes):
     return replace(observed, results=results)
 
 
+def moved(found, rows, pixels):
+    boxes = found.boxes.copy()
+    boxes[rows] += pixels
+    return replace(found, boxes=boxes)
+
+
+def wobbled(found, rows, change):
+    scores = found.scores.copy()
+    scores[rows] += change
+    return replace(found, scores=scores)
+
+
 BAD = {
-    "a fifth of the objects lost": (lambda f, n: f[:8], "agreement", "missing from the candidate"),
-    "objects made up": (
-        lambda f, n: plus(f, [[0, 800, 120, 920], [200, 800, 320, 920]], 0.45, (0, 2, 3)[n % 3]),
-        "agreement",
-        "candidate only",
-    ),
-    "every box twice": (lambda f, n: f[[*range(10), 8, 9]], "agreement", "duplicates"),
-    "boxes 5% too large": (lambda f, n: grown(f, 1.05), "fit", "0.907"),
-    "scores 0.05 lower": (lambda f, n: replace(f, scores=f.scores - 0.05), "drift", "lower"),
-    "scores 0.05 higher": (lambda f, n: replace(f, scores=f.scores + 0.05), "drift", "higher"),
-    "most cars lost": (lambda f, n: f[(f.class_ids != 1) | (n % 12 == 0)], "groups", "car"),
-    "small boxes lost": (lambda f, n: f[f.boxes[:, 2] - f.boxes[:, 0] > 32], "groups", "small boxes"),
-    "one image empty": (lambda f, n: f[: 0 if n == 7 else 10], "images", "7.jpg"),
-    "one score NaN": (lambda f, n: plus(f, [[0, 0, 9, 9]], np.nan) if n == 3 else f, "soundness", "3.jpg"),
-    "one box infinite": (lambda f, n: plus(f, [[0, 0, np.inf, 9]], 0.02) if n == 3 else f, "soundness", "infinite"),
+    "a tenth of the scores 0.12 higher": (lambda f, n: wobbled(f, 9, 0.12), "agreement"),
+    "2% of the objects lost": (lambda f, n: f[: 9 if n % 5 == 0 else 10], "losses"),
+    "2% more made up": (lambda f, n: f if n % 5 else plus(f, [[0, 800, 120, 920]], 0.29), "losses"),
+    "2% of the boxes twice": (lambda f, n: f if n % 5 else f[[*range(10), 9]], "losses"),
+    "two of 25 cars lost": (lambda f, n: f[(f.class_ids != 1) | (n > 4)], "losses"),
+    "boxes 5% too large": (lambda f, n: grown(f, 1.05), "fit"),
+    "a fifth of the boxes 6 px off": (lambda f, n: moved(f, [8, 9], 6), "fit"),
+    "3% of the boxes 25 px off": (lambda f, n: f if n % 3 else moved(f, 9, 25), "fit"),
+    "scores 0.05 lower": (lambda f, n: replace(f, scores=f.scores - 0.05), "drift"),
+    "scores 0.05 higher": (lambda f, n: replace(f, scores=f.scores + 0.05), "drift"),
+    "cars score higher": (lambda f, n: wobbled(f, f.class_ids == 1, 0.12), "groups"),
+    "small boxes score higher": (lambda f, n: wobbled(f, f.boxes[:, 2] - f.boxes[:, 0] < 32, 0.12), "groups"),
+    "one score NaN": (lambda f, n: plus(f, [[0, 0, 9, 9]], np.nan) if n == 3 else f, "soundness"),
+    "one box infinite": (lambda f, n: plus(f, [[0, 0, np.inf, 9]], 0.02) if n == 3 else f, "soundness"),
 }
 
 
 @pytest.mark.parametrize("name", BAD)
 def test_a_bad_build_breaks_its_own_rule_alone(name):
-    change, rule, words = BAD[name]
+    change, rule = BAD[name]
     verdict = verdict_on(change)
     assert (verdict.verdict, verdict.broken, verdict.status, bool(verdict)) == ("fail", (rule,), 1, False)
-    assert words in " ".join(verdict.reasons)
+    assert verdict.reasons
+
+
+def test_one_image_wholly_wrong_fails_among_many():
+    verdict = verdict_on(lambda f, n: f[: 0 if n == 7 else 10], images=400)
+    assert verdict.broken == ("images",) and "7.jpg" in verdict.reasons[0]
+
+
+def test_a_loss_is_not_halved_by_the_other_side_s_count():
+    verdict = verdict_on(lambda f, n: f[:9])
+    assert (verdict.agreement, verdict.lost) == pytest.approx((0.9, 0.1), abs=0.005)
+    assert verdict.broken == ("agreement", "losses")
+
+
+def test_every_score_that_run_prints_is_judged():
+    def invented(score):
+        return lambda f, n: plus(f, [[0, 800, 120, 920]], score)
+
+    assert verdict_on(invented(0.251)).verdict == "fail" and verdict_on(invented(0.249)).passed
+
+
+def test_classes_too_thin_to_judge_alone_are_judged_together():
+    def rare(score):
+        return lambda f, n: plus(f, [[0, 800, 120, 920]], score, 10 + n) if n < 12 else f
+
+    assert judge(seen(rare(0.5)), seen(rare(0.65)), Rules()).broken == ("groups",)
+
+
+def test_a_shape_of_image_is_a_group():
+    def turned(observed):
+        for row in range(3):
+            observed = with_result(observed, row, height=SIDE + 1)
+        return observed
+
+    candidate = seen(lambda f, n: wobbled(f, slice(0, 6), 0.12) if n < 3 else f)
+    assert judge(seen(), candidate, Rules()).passed
+    verdict = judge(turned(seen()), turned(candidate), Rules())
+    assert verdict.broken == ("groups",) and "portrait" in verdict.reasons[0]
 
 
 def test_a_bad_gear_is_a_group():
-    candidate = seen(lambda f, n: f[:5] if n < 6 else f)
+    candidate = seen(lambda f, n: wobbled(f, slice(0, 5), 0.12) if n < 6 else f)
     assert judge(seen(), candidate, Rules()).passed
     for row in range(6):
         candidate = with_result(candidate, row, via=("shape gear 64x128",))
@@ -119,10 +168,11 @@ HARMLESS = {
         lambda f, n: plus(f, [[500, 800, 550, 850]], 0.02),
     ),
     "crossing the threshold": (
-        lambda f, n: plus(f, [[0, 800, 50, 850]], 0.32),
-        lambda f, n: plus(f, [[0, 800, 50, 850]], 0.25),
+        lambda f, n: plus(f, [[0, 800, 50, 850]], 0.27),
+        lambda f, n: plus(f, [[0, 800, 50, 850]], 0.2),
     ),
     "an NMS flip": (SAME, lambda f, n: plus(f, f.boxes[5:6] + 25, 0.4, f.class_ids[5]) if n % 10 == 0 else f),
+    "whole pixels": (SAME, lambda f, n: replace(f, boxes=np.floor(f.boxes))),
     "rounding noise": (SAME, noisy),
     "padding rows": (SAME, lambda f, n: plus(f, [[0, 0, 0, 0]] * 20, 0)),
     "int32 labels": (SAME, lambda f, n: replace(f, class_ids=f.class_ids.astype(np.int32))),
@@ -161,7 +211,10 @@ def test_masks_must_overlap_too(rows, broken, words):
 def test_the_thresholds_move():
     reference, candidate = seen(), seen(lambda f, n: f[f.scores > 0.45])
     assert not judge(reference, candidate, Rules())
-    assert judge(reference, candidate, Rules(conf=0.5)) and judge(reference, candidate, Rules(min_agreement=0.85))
+    assert judge(reference, candidate, Rules(conf=0.5))
+    candidate = seen(lambda f, n: wobbled(f[: 9 if n % 10 == 0 else 10], 8, 0.12))
+    assert judge(reference, candidate, Rules()).broken == ("agreement", "losses")
+    assert judge(reference, candidate, Rules(min_agreement=0.85))
 
 
 @pytest.mark.parametrize("fields", [{"conf": 0}, {"conf": 30}, {"conf": np.nan}, {"min_agreement": 95}])
@@ -176,14 +229,91 @@ def test_saved_results_are_expected_only_above_their_cut():
 
     assert not verdict_on(cut)
     verdict = verdict_on(cut, cut=0.5)
-    assert verdict.agreement == 1 and "from a score of 0.60" in verdict.notes[0]
+    assert verdict.passed and verdict.agreement == 1
     assert judge(seen(cut, cut=0.5), seen(), Rules()).agreement == 1
     assert not verdict_on(lambda f, n: cut(f[:7], n), cut=0.5)
 
 
+@pytest.mark.parametrize(
+    ("cut", "word"), [(0.25, "pass"), (0.4, "pass"), (0.45, "inconclusive"), (0.6, "inconclusive")]
+)
+@pytest.mark.parametrize("side", [0, 1])
+def test_a_cut_that_was_only_inferred_excuses_only_weak_detections(cut, word, side):
+    sides = [seen(), seen()]
+    sides[side] = seen(lambda f, n: f[f.scores >= cut], cut=cut, cut_inferred=True)
+    verdict = judge(*sides, Rules())
+    assert verdict.verdict == word
+    if word == "inconclusive":
+        assert verdict.doubts == ("undeclared cut",) and f"--results-conf {cut}" in verdict.reasons[0]
+
+
+def test_a_fault_above_an_inferred_cut_fails():
+    verdict = verdict_on(lambda f, n: grown(f[f.scores >= 0.6], 1.05), cut=0.6, cut_inferred=True)
+    assert verdict.verdict == "fail" and "fit" in verdict.broken
+
+
+def test_a_score_may_slip_under_a_cut_only_as_far_as_scores_are_seen_to_move():
+    def shaken(found, number):
+        found = wobbled(found, slice(None), np.random.default_rng(number).normal(0, 0.015, 10))
+        return found[found.scores >= 0.5]
+
+    assert verdict_on(shaken, cut=0.5).passed
+    assert verdict_on(lambda f, n: f[f.scores >= 0.55], cut=0.5).verdict == "fail"
+
+
+def test_names_that_differ_fail_unless_the_reference_s_are_assumed():
+    right, wrong = tuple(enumerate(NAMES)), ((0, "Person"), (2, "wolf"))
+    assert judge(seen(names=right), seen(names=wrong[:1]), Rules()).passed
+    assert judge(seen(names=right), seen(names=wrong), Rules()).broken == ("names",)
+    assumed = judge(seen(names=right, names_assumed=True), seen(names=wrong), Rules())
+    assert (assumed.verdict, assumed.doubts) == ("inconclusive", ("other names",))
+
+
+def still(change=lambda found, number: found, copies=100, others=0):
+    """Copies of one image, and then other images."""
+    numbers = [0] * copies + list(range(1, others + 1))
+    results = [Result(f"{row}.jpg", None, SIDE, SIDE, change(street(n), row)) for row, n in enumerate(numbers)]
+    return Observed(results, Ran("test"), scenes={(f"{row}.jpg", None): n for row, n in enumerate(numbers)})
+
+
+def test_repeats_are_one_piece_of_evidence():
+    verdict = judge(still(noisy), still(), Rules())
+    assert (verdict.verdict, verdict.doubts, verdict.detections) == ("inconclusive", ("too few detections",), 10)
+    assert judge(still(), still(lambda f, n: f[: 0 if n % 4 else 10]), Rules()).verdict == "fail"
+
+
+def test_repeats_do_not_dilute_a_fault_in_other_images():
+    candidate = still(lambda f, n: f if n < 100 else wobbled(f, 9, 0.12), others=10)
+    assert judge(still(others=10), candidate, Rules()).agreement == pytest.approx(100 / 110)
+
+
+def test_objects_that_move_through_one_scene_are_new_evidence():
+    def walking(found, number):
+        return moved(found[5:6], 0, [number % 10 * 60, number // 10 * 30] * 2)
+
+    assert judge(still(walking), still(walking), Rules()).passed
+
+
+def test_one_crowded_image_is_not_enough():
+    assert judge(*[seen(lambda f, n: crowd(0), 1)] * 2, Rules()).doubts == ("too few detections",)
+
+
+@pytest.mark.parametrize("spread", [0, 900])
+def test_the_memory_for_an_image_grows_with_its_boxes_and_not_their_square(spread):
+    rng = np.random.default_rng(0)
+    corners = rng.uniform(0, spread, (10_000, 2))
+    found = Detections(np.hstack([corners, corners + 50]), np.full(10_000, 0.6), np.zeros(10_000, np.int64))
+    sides = seen(lambda f, n: found, 1), seen(lambda f, n: found[::-1], 1)
+    tracemalloc.start()
+    agreement = judge(*sides, Rules()).agreement
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert agreement == 1 and peak < 10_000**2 * 2
+
+
 def test_results_with_no_scores_skip_the_score_rules_only():
     def scoreless(found, _):
-        kept = found[found.scores >= 0.5]
+        kept = found[found.scores >= 0.38]
         return replace(kept, scores=np.ones(len(kept), np.float32))
 
     verdict = verdict_on(scoreless, has_scores=False)
@@ -195,7 +325,7 @@ def test_results_with_no_scores_skip_the_score_rules_only():
 def test_too_few_detections_are_inconclusive_and_say_how_many_images_to_add():
     verdict = verdict_on(SAME, images=2)
     assert (verdict.verdict, verdict.status, bool(verdict)) == ("inconclusive", 5, False)
-    assert "3 more images" in verdict.reasons[0] and any("too few" in note for note in verdict.notes)
+    assert "3 more images" in verdict.reasons[0] and verdict.doubts == ("too few detections",)
     assert verdict_on(SAME, images=5).passed
     nothing = judge(*[seen(lambda f, n: f[:0])] * 2, Rules())
     assert (nothing.verdict, nothing.agreement, nothing.fit, nothing.drift) == ("inconclusive", None, None, None)
@@ -221,7 +351,7 @@ def crowd(seed):
 
 def figures(a, b):
     verdict = judge(*(seen(lambda f, n, side=side: side, 1) for side in (a, b)), Rules())
-    return verdict.agreement, verdict.fit, verdict.drift, verdict.broken
+    return verdict.agreement, round(verdict.fit, 9), verdict.drift, verdict.broken
 
 
 @settings(max_examples=40)

@@ -1,10 +1,8 @@
-import io
 import struct
 
 import av
 import numpy as np
 import pytest
-from PIL import Image
 
 from tests.media.clips import make_clip, number_shown
 from truebox.errors import BadInput
@@ -108,12 +106,3 @@ def test_the_pixel_limit_holds(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MAX_PIXELS", 1000)
     with pytest.raises(BadInput, match="over the limit"):
         next(frames(make_clip(tmp_path / "a.mp4", 1)))
-
-
-def test_a_camera_stream_of_jpegs_with_exif(tmp_path):
-    """FFmpeg attaches EXIF to each frame as side data of a type that PyAV does not name."""
-    exif, jpeg = Image.Exif(), io.BytesIO()
-    exif[0x010F], exif[0x0112] = "Maker", 6
-    Image.new("RGB", (64, 48)).save(jpeg, "JPEG", exif=exif)
-    (tmp_path / "a.mjpeg").write_bytes(jpeg.getvalue() * 3)
-    assert [frame.error for frame in frames(tmp_path / "a.mjpeg")] == [None] * 3

@@ -107,7 +107,8 @@ def test_nncf_s_default_int8_of_yolox_fails(lab, nano, tmp_path, suffix):
 def test_awkward_images_all_run_and_come_out_upright(cli, bundle, data):
     done = cli("run", bundle, data / "awkward-images")
     records = [json.loads(line) for line in done.out.splitlines()]
-    assert done.status == 0 and len(records) == 18
+    assert done.status == 3 and len(records) == 17 + 42  # the GIF has 42 frames
+    assert [r["source"].rpartition("/")[2] for r in records if r["error"]] == ["gray_16bit.tif"]  # of unknown depth
     assert {(r["width"], r["height"]) for r in records if "exif" in r["source"]} == {(1800, 1200)}
 
 

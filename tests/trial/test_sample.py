@@ -5,8 +5,15 @@ import av
 import numpy as np
 import pytest
 
-from truebox.media.sample import take_sample
+from truebox.demo.scenes import scene
+from truebox.media.sample import select, split
+from truebox.media.similarity import thumbnails
 from truebox.media.sources import Item, expand
+
+
+def take_sample(items, scratch, limit=None, **how):
+    selection = select(items, scratch, limit, **how)
+    return split(selection, thumbnails([item.content for item in selection.items]))
 
 
 def test_the_split_is_by_content_and_a_copy_counts_once(photos, tmp_path):
@@ -43,3 +50,13 @@ def test_copies_are_kept_on_request_and_still_share_a_side(tmp_path):
     sample = take_sample(items, tmp_path, copies=True)
     assert len(sample.items) == 12 and sample.tuning
     assert not {index % 6 for index in sample.tuning} & {index % 6 for index in sample.judging}
+
+
+def test_a_near_copy_of_a_tuning_image_never_judges(tmp_path):
+    rng = np.random.default_rng(0)
+    pictures = [scene(number // 3).pixels for number in range(60)]
+    grainy = [np.clip(p * rng.uniform(0.9, 1) + rng.normal(0, 4, p.shape), 0, 255).astype(np.uint8) for p in pictures]
+    sample = take_sample(list(expand(grainy)), tmp_path)
+    assert len(sample.tuning) >= 8 and len(sample.judging) >= 30
+    assert not {index // 3 for index in sample.tuning} & {index // 3 for index in sample.judging}
+    assert all(len(set(sample.scenes[start : start + 3])) == 1 for start in range(0, 60, 3))

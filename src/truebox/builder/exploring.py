@@ -44,7 +44,7 @@ def explore_together(search: Search, model: Planned, supports: list[Support]) ->
     tuned = worker.call(prepare, model, wishes, True)
     _try_runtimes(search, tuned, supports, "")
     # Shortcuts are added to the best plan, so there is nothing to add to if an accelerator's still is.
-    if too_few(search) or (search.best and search.best.subject.plan.runtime not in [s.runtime for s in supports]):
+    if search.best and search.best.subject.plan.runtime not in [s.runtime for s in supports]:
         return
     plain = worker.call(prepare, model, wishes, False)
     harmed = search.best is None and wishes.precision != "int8"  # by a rewrite, perhaps
@@ -74,8 +74,6 @@ def _try_runtimes(search: Search, prepared: Prepared, supports: list[Support], s
             if precision in support.precisions and search.wishes.allows(precision):
                 subject = prepared.subject.but(runtime=support.runtime, precision=precision)
                 search.attempt(f"{support.runtime} {precision}{suffix}", subject)
-                if too_few(search):
-                    return
 
 
 def _try_int8(search: Search, prepared: Prepared, supports: list[Support]) -> None:
@@ -142,9 +140,3 @@ def repairs_in_time(search: Search, failed: Attempt, deadline: float) -> Iterato
         if repair is None:
             return
         yield repair
-
-
-def too_few(search: Search) -> bool:
-    """Whether the images are too few for any candidate to be judged."""
-    trial = search.attempts[0].trial if search.attempts else None
-    return trial is not None and trial.verdict.verdict == "inconclusive" and not search.best

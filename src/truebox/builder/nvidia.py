@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from truebox.builder import shortcuts
-from truebox.builder.exploring import add_shortcuts, repairs_in_time, too_few
+from truebox.builder.exploring import add_shortcuts, repairs_in_time
 from truebox.builder.mixed import HARM_LEFT, kept_for, quantised, ranked_by_harm
 from truebox.builder.preparing import Prepared, Target, prepare
 from truebox.builder.search import Attempt, Search
@@ -32,8 +32,6 @@ def explore(search: Search, model: Planned, supports: list[Support]) -> None:
     floats = [precision for precision in _FLOATS if wishes.allows(precision) and not prepared.is_quantised]
     for name in names:
         _first_to_pass(search, prepared, name, floats, "")
-        if too_few(search):
-            return
     if search.best is None and floats:  # a rewrite may have harmed it
         plain = worker.call(prepare, model, wishes, False)
         for name in names:
@@ -69,7 +67,7 @@ def _first_to_pass(search: Search, prepared: Prepared, runtime: str, floats: Seq
     """
     for precision in floats:
         attempt = search.attempt(f"{runtime} {precision}{suffix}", _on(prepared, runtime, precision))
-        if attempt is None or search.passed(attempt) or too_few(search):
+        if attempt is None or search.passed(attempt):
             return
         mended = any(search.passed(other) and other.subject.plan.runtime == runtime for other in search.attempts)
         if not (mended or suffix):

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from truebox.errors import Status
+from truebox.gate.evidence import shortage
+from truebox.gate.rules import judge
+from truebox.gate.verdict import Observed, Rules
 from truebox.trial.lab import Trial
 
 
@@ -47,6 +51,15 @@ class Build:
     trial: Trial | None = field(default=None, repr=False)
     prepared: Path | None = None
     command: str | None = None
+
+    @classmethod
+    def too_few(cls, reference: Observed, rules: Rules, notes: Sequence[str]) -> Build:
+        """The outcome when the images could not prove even the reference against itself, so nothing is compiled."""
+        verdict, ran = judge(reference, reference, rules), reference.ran
+        row = Candidate("the reference", ran.runtime, ran.device, ran.precision, "inconclusive")
+        row = replace(row, reason=shortage(reference, rules) or "", brief="too few detections")
+        trial = Trial(verdict, reference, reference, tuple(range(len(reference.results))))
+        return cls(None, None, (row,), tuple(notes), trial)
 
     @property
     def status(self) -> Status:

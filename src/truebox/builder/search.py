@@ -214,7 +214,7 @@ class Search:
             attempt.name, ran.runtime, ran.device, ran.precision, verdict.verdict, verdict.agreement, rate, latency
         )
         if not verdict.passed:
-            brief = ", ".join(verdict.broken) or "too few detections"
+            brief = verdict.brief
             return replace(row, reason=" ".join(verdict.reasons), brief=brief)
         if attempt.problem:
             return replace(row, verdict="fail", reason=attempt.problem, brief="did not run as asked")

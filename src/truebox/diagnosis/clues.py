@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from truebox.detections import Detections, box_iou
+from truebox.detections import Detections, box_iou, joined
 from truebox.recipe import Recipe
 from truebox.tensors import Array
 from truebox.trial.lab import Trial
@@ -55,15 +55,9 @@ class Clues:
             ours.append(a[rows[kept]])
             theirs.append(b[columns[kept]])
             frames.append(np.tile([width, height], (kept.sum(), 1)))
-        return _joined(ours), _joined(theirs), np.concatenate(frames)
+        return joined(ours), joined(theirs), np.concatenate(frames)
 
     @cached_property
     def candidate(self) -> Detections:
         """All that the candidate detected."""
-        return _joined([result.detections for result in self.trial.candidate.results])
-
-
-def _joined(parts: list[Detections]) -> Detections:
-    parts = [Detections.empty(), *parts]
-    boxes, scores, ids = (np.concatenate([getattr(p, key) for p in parts]) for key in ("boxes", "scores", "class_ids"))
-    return Detections(boxes, scores, ids)
+        return joined([result.detections for result in self.trial.candidate.results])

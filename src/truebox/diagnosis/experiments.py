@@ -100,7 +100,10 @@ class Experiments:
         trusted = trial.reference
         if _run_by(changes, True):
             trusted = lab.observe(self.subject(changes, True), trial.indices, "Confirming a cause")
-        verdict = judge(*self._retouched(changes, trusted, trial.candidate), lab.rules)
+        # An experiment is about the detections that there are, and not about their names or what was left out.
+        sides = self._retouched(changes, trusted, trial.candidate)
+        ours, theirs = (replace(side, names=(), missing=(), cut_inferred=False) for side in sides)
+        verdict = judge(ours, theirs, lab.rules)
         return verdict.failing("soundness", *trial.verdict.reasons) if "soundness" in trial.verdict.broken else verdict
 
     def _screen(self, changes: Changes, guesses: Sequence[Change], count: int) -> list[list[Result] | None]:

@@ -146,7 +146,7 @@ def _with_names(recipe: Recipe, clues: Clues) -> Recipe:
         clues.notes.append(
             f"The model does not name its {count} classes, so COCO's are assumed. Set them with --labels."
         )
-        return recipe.but(class_names=_COCO_TABLES[count])
+        return recipe.but(class_names=_COCO_TABLES[count], names_assumed=True)
     clues.notes.append("The model does not name its classes, so they go by number. Name them with --labels.")
     return recipe
 

@@ -16,6 +16,7 @@ _SYNONYMS = {
     "tvmonitor": "tv",
     "hairdryer": "hairdrier",
 }
+_FEWEST_NAMES = 3
 
 
 def plain(name: str) -> str:
@@ -26,8 +27,11 @@ def plain(name: str) -> str:
 
 @lru_cache(maxsize=8)
 def is_coco(names: tuple[str, ...]) -> bool:
-    """Whether these are COCO's 80 classes, in order."""
-    return [plain(name) for name in names] == [plain(name) for name in coco.NAMES]
+    """Whether these are COCO's 80 classes, in order. A table from saved results lacks those that were not found."""
+    named = {class_id: plain(name) for class_id, name in enumerate(names) if name}
+    has_gaps = _FEWEST_NAMES <= len(named) < len(names)
+    usual = dict(enumerate(map(plain, coco.NAMES)))
+    return (has_gaps or len(named) == len(usual)) and named.items() <= usual.items()
 
 
 def find(names: tuple[str, ...], name: str) -> int | None:

@@ -12,6 +12,7 @@ from typing import Protocol
 
 import numpy as np
 
+from truebox.coco import NAMES as COCO_NAMES
 from truebox.detections import Detections, Result
 from truebox.errors import BadInput
 from truebox.formats import classes, polygons, rle
@@ -47,6 +48,7 @@ class SavedResults:
     """`results` is aligned with the images. None marks an image that the format would have listed, and does not.
 
     `pairing` is a sentence. `cut` is the score below which nothing was saved. Without scores, every score is 1.
+    `names` has each class id with the name that the file gives it.
     """
 
     results: list[Result | None]
@@ -55,6 +57,7 @@ class SavedResults:
     cut: float | None
     has_scores: bool
     notes: tuple[str, ...]
+    names: tuple[tuple[int, str], ...] = ()
 
 
 def is_saved_results(path: Path) -> bool:
@@ -73,15 +76,7 @@ def read_results(
     """`names` is the other side's class table. `size` is the (height, width) of the frame that the coordinates
     are in, if each image was stretched to one. `conf` is the score that the results were cut at, if known.
     """
-    reader = _reader_of(path)
-    if reader is None:
-        if not path.is_dir():
-            read_text(path)  # A file that is missing or is not text has a better message.
-        raise BadInput(
-            f"{path} does not hold results in a known format.",
-            f"These are read: {', '.join(reader.FORMAT for reader in _FILE_READERS)}.",
-        )
-    contents = reader.read(path, names)
+    reader, contents = _read(path, names)
     entries = _without_repeats(contents.entries, path)
     if reader is yolo:
         entries = _with_video_frames(entries, images, contents.notes)
@@ -118,7 +113,38 @@ def read_results(
             )
             break
     sentence = f"Results were paired with {len(pairing.keys)} of {len(images)} images by {pairing.method}."
-    return SavedResults(results, reader.FORMAT, sentence, lowest if conf is None else conf, has_scores, tuple(notes))
+    cut = lowest if conf is None else conf
+    return SavedResults(results, reader.FORMAT, sentence, cut, has_scores, tuple(notes), _own_names(rows, ids))
+
+
+def shared_classes(paths: Sequence[Path], names: tuple[str, ...]) -> tuple[str, ...]:
+    """One class table for several files of results, so that a name has the same id in each. It begins with `names`."""
+    files = [[row for entry in _read(path, names)[1].entries for row in entry.rows] for path in paths]
+    table = _class_table([row for rows in files for row in rows], names, [])[0]
+    return table if names or not classes.is_coco(table) else COCO_NAMES
+
+
+def require_comparable(path: Path, other: str) -> None:
+    """Refuses results that have several class names and no ids, for a side that has ids and no names."""
+    rows = [row for entry in _read(path, ())[1].entries for row in entry.rows]
+    names = {row.class_name or "" for row in rows if row.class_id is None}
+    if len(words := sorted(name for name in names if not _is_number(name))) > 1:
+        raise BadInput(
+            f"{path} gives its classes by name ({words[0]!r}, {words[1]!r}), and {other} only by number.",
+            "Give the names, in the order of the numbers, with --labels.",
+        )
+
+
+def _read(path: Path, names: tuple[str, ...]) -> tuple[Reader, Contents]:
+    reader = _reader_of(path)
+    if reader is None:
+        if not path.is_dir():
+            read_text(path)  # A file that is missing or is not text has a better message.
+        raise BadInput(
+            f"{path} does not hold results in a known format.",
+            f"These are read: {', '.join(reader.FORMAT for reader in _FILE_READERS)}.",
+        )
+    return reader, reader.read(path, names)
 
 
 def _reader_of(path: Path) -> Reader | None:
@@ -179,20 +205,14 @@ def _class_table(
     """
     grown = list(names)
     named = dict.fromkeys((row.class_id, row.class_name) for row in rows)
-    conflicts = []
     for class_id, name in named:
-        if class_id is None or not name or name == str(class_id) or not 0 <= class_id < MAX_CLASSES:
-            continue
-        grown += [""] * (class_id + 1 - len(grown))
-        grown[class_id] = grown[class_id] or name
-        if classes.plain(grown[class_id]) != classes.plain(name):
-            conflicts.append(f"class {class_id} {name!r}, and the other side calls it {grown[class_id]!r}")
-    if conflicts:
-        notes.append(f"The results call {conflicts[0]}. Classes are compared by id.")
+        if class_id is not None and name and not _is_number(name) and 0 <= class_id < MAX_CLASSES:
+            grown += [""] * (class_id + 1 - len(grown))
+            grown[class_id] = grown[class_id] or name
     known, ids, unknown = tuple(grown), dict[str | None, int](), dict[str, int]()
     for name in sorted(name for class_id, name in named if class_id is None and name):
         found = classes.find(known, name)
-        if found is None and re.fullmatch(r"[0-9]{1,9}", name):
+        if found is None and _is_number(name):
             found = int(name)
         if found is None:
             found = unknown.setdefault(classes.plain(name), len(grown))
@@ -202,6 +222,15 @@ def _class_table(
     if unknown and names:
         notes.append(f"The other side has no class called {', '.join(map(repr, grown[len(known) :][:5]))}.")
     return tuple(grown), ids
+
+
+def _own_names(rows: list[Row], ids: dict[str | None, int]) -> tuple[tuple[int, str], ...]:
+    named = ((row.class_id, row.class_name) for row in rows if row.class_name and not _is_number(row.class_name))
+    return tuple(sorted({(ids[name] if class_id is None else class_id, name) for class_id, name in named}))
+
+
+def _is_number(name: str) -> bool:
+    return re.fullmatch(r"[0-9]{1,9}", name) is not None
 
 
 def _scores(rows: list[Row], path: Path, notes: list[str]) -> tuple[bool, float | None]:

@@ -1,31 +1,41 @@
-"""Both sides matched image by image: the evidence that the rules are applied to."""
+"""Both sides matched image by image, and the figures that the rules are applied to."""
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from truebox.detections import Detections, Result, box_area, box_iou, class_name
-from truebox.gate.matching import PARTNER_IOU, SCORE_TOLERANCE, Pairs, Side, pair
+from truebox.detections import Detections, Result, box_area, class_name
+from truebox.gate.cuts import accepted_cut
+from truebox.gate.evidence import Evidence
+from truebox.gate.matching import SCORE_TOLERANCE, Pairs, Side, overlaps, pair
+from truebox.gate.misses import STRONG, Miss, Misses, explain
 from truebox.gate.verdict import Observed, Tally
 from truebox.tensors import Array
 
+Grouping = Literal["image", "class", "size", "shape", "via"]
+
 _SIZES = ("small boxes", "medium boxes", "large boxes")
 _SIZE_LIMITS = (32**2, 96**2)
+_LEAST_NOISE = 0.005  # Scores may have been saved with two decimals.
+_UNKNOWN_NOISE = SCORE_TOLERANCE / 2
 
 
 @dataclass(frozen=True)
 class Matched:
-    """One image. `index` is its place in the observations."""
+    """One image. `index` is its place in the observations, and `weight` how much it counts as evidence."""
 
     index: int
     result: Result
     reference: Side
     candidate: Side
     pairs: Pairs
+    weight: float = 1.0
 
     def sides(self) -> Iterator[tuple[Side, Side, Array]]:
         """Each side, the other one, and whether each of its detections has a partner."""
@@ -33,26 +43,119 @@ class Matched:
             (self.reference, self.candidate, self.pairs.reference),
             (self.candidate, self.reference, self.pairs.candidate),
         ):
-            yield side, other, np.isin(np.arange(len(side.found)), rows)
+            partnered = np.zeros(len(side.found), bool)
+            partnered[rows] = True
+            yield side, other, partnered
+
+
+class Judged(NamedTuple):
+    """One confident detection. `side` is 0 for the reference and 1 for the candidate. A partnered one has no `miss`."""
+
+    side: int
+    image: Matched
+    class_name: str
+    size: str
+    miss: Miss | None
+    lost: bool
+
+    def groups(self, grouping: Grouping) -> tuple[str, ...]:
+        result = self.image.result
+        if grouping == "via":
+            return result.via
+        if grouping == "shape":
+            return (_shape(result),)
+        return ({"image": result.label, "class": self.class_name, "size": self.size}[grouping],)
 
 
 @dataclass
 class Comparison:
-    """`cuts` are the scores from which the (reference's, candidate's) detections can be expected on the other side."""
+    """`floors` are the scores from which the (reference's, candidate's) detections count. `noise` is how far the
+    partners' scores move, all but the last hundredth of them.
+    """
 
-    cuts: tuple[float, float]
+    floors: tuple[float, float]
+    noise: float
     by_score: bool
+    names: tuple[str, ...]
+    evidence: Evidence
     images: list[Matched] = field(default_factory=list)
     unsound: list[tuple[Result, str]] = field(default_factory=list)
     skipped: list[tuple[Result, str]] = field(default_factory=list)
 
+    @cached_property
+    def _misses(self) -> list[tuple[Misses, Misses]]:
+        misses = []
+        for image in self.images:
+            (ours, theirs, our_partners), (_, _, their_partners) = image.sides()
+            forth = explain(ours, our_partners, theirs.found, their_partners, by_score=self.by_score)
+            back = explain(theirs, their_partners, ours.found, our_partners, by_score=self.by_score)
+            misses.append((forth, back))
+        return misses
+
+    @cached_property
+    def judged(self) -> list[Judged]:
+        """Every confident detection of both sides.
+
+        One is lost, or invented, if the other side has no trace of it and its score is well clear of the noise.
+        """
+        judged = []
+        for image, both in zip(self.images, self._misses, strict=True):
+            for number, (side, misses) in enumerate(zip((image.reference, image.candidate), both, strict=True)):
+                found = side.found
+                kinds = dict(zip(misses.rows.tolist(), map(Miss, misses.kinds), strict=True))
+                clear = found.scores[misses.rows] >= self.floors[number] + 2 * self.noise
+                lost = set(misses.rows[misses.traceless & clear].tolist())
+                sizes = np.searchsorted(_SIZE_LIMITS, box_area(found.boxes), side="right")
+                for row in np.flatnonzero(side.confident).tolist():
+                    name = class_name(self.names, int(found.class_ids[row]))
+                    judged.append(Judged(number, image, name, _SIZES[sizes[row]], kinds.get(row), row in lost))
+        return judged
+
+    @cached_property
+    def sides(self) -> tuple[list[Judged], list[Judged]]:
+        """The confident detections of the (reference, candidate)."""
+        return [each for each in self.judged if each.side == 0], [each for each in self.judged if each.side == 1]
+
     @property
-    def counts(self) -> tuple[int, int]:
-        """Confident detections of the (reference, candidate)."""
-        return (
-            sum(int(image.reference.confident.sum()) for image in self.images),
-            sum(int(image.candidate.confident.sum()) for image in self.images),
+    def agreement(self) -> float | None:
+        """The share of confident detections that have a partner, on the side where it is lower."""
+        shares = [weight([each for each in side if each.miss is None]) / weight(side) for side in self.sides if side]
+        return min(shares, default=None)
+
+    def lost(self, side: int) -> float:
+        """The share of a side's objects that the other lacks: of all, or averaged over the classes if that is more."""
+        judged = self.sides[side]
+        if not judged:
+            return 0.0
+        overall, *by_class = (
+            weight([each for each in group if each.lost]) / weight(group)
+            for group in (judged, *grouped(judged, "class").values())
         )
+        return max(overall, float(np.mean(by_class)))
+
+    @property
+    def fit(self) -> float | None:
+        """1 less the root mean square of 1 - IoU. Unlike a median, it shows a minority of boxes that are far off."""
+        ious = [
+            np.concatenate([image.pairs.iou, forth.moved, image.pairs.iou, back.moved])  # as each side sees them
+            for image, (forth, back) in zip(self.images, self._misses, strict=True)
+        ]
+        weights = np.repeat([image.weight for image in self.images], [len(each) for each in ious])
+        return 1 - float(np.sqrt(np.average((1 - _joined(ious)) ** 2, weights=weights))) if len(weights) else None
+
+    @property
+    def mask_fit(self) -> float | None:
+        return self._median([np.zeros(0) if i.pairs.mask_iou is None else i.pairs.mask_iou for i in self.images])
+
+    @property
+    def drift(self) -> float | None:
+        return self._median([_score_changes(image) for image in self.images]) if self.by_score else None
+
+    def _median(self, by_image: list[Array]) -> float | None:
+        weights = np.repeat([image.weight for image in self.images], [len(values) for values in by_image])
+        if not len(weights):
+            return None
+        return float(np.quantile(_joined(by_image), 0.5, weights=weights, method="inverted_cdf"))
 
     def score_pairs(self) -> tuple[Array, Array]:
         """The partners' scores, as (reference's, candidate's)."""
@@ -61,105 +164,86 @@ class Comparison:
             _joined([image.candidate.found.scores[image.pairs.candidate] for image in self.images]),
         )
 
-    def overlaps(self) -> Array:
-        return _joined([image.pairs.iou for image in self.images])
-
-    def mask_overlaps(self) -> Array:
-        return _joined([image.pairs.mask_iou for image in self.images if image.pairs.mask_iou is not None])
-
-    def tallies(self, names: tuple[str, ...]) -> dict[str, list[Tally]]:
-        """Agreement for each "image", "class", box "size", and way through the pipeline ("via"), worst first."""
-        count: Counter[tuple[str, str]] = Counter()
-        agreed: Counter[tuple[str, str]] = Counter()
-        for image in self.images:
-            for side, _, partnered in image.sides():
-                sizes = np.searchsorted(_SIZE_LIMITS, box_area(side.found.boxes), side="right")
-                for row in np.flatnonzero(side.confident):
-                    keys = [
-                        ("image", image.result.label),
-                        ("class", class_name(names, int(side.found.class_ids[row]))),
-                        ("size", _SIZES[sizes[row]]),
-                        *(("via", via) for via in image.result.via),
-                    ]
-                    count.update(keys)
-                    agreed.update(keys if partnered[row] else ())
-        tallies: dict[str, list[Tally]] = {"image": [], "class": [], "size": [], "via": []}
-        for key in sorted(count, key=lambda key: (agreed[key] - count[key], key)):
-            tallies[key[0]].append(Tally(key[1], count[key], agreed[key]))
-        return tallies
+    def tallies(self, grouping: Grouping) -> list[Tally]:
+        """Agreement in each group, the one with the most misses first."""
+        tallies = [tally(name, group) for name, group in grouped(self.judged, grouping).items()]
+        return sorted(tallies, key=lambda each: (each.agreed - each.count, each.name))
 
     def wholly_wrong(self) -> list[Matched]:
         """Images with three strong detections on one side, and no trace of any of them on the other."""
 
-        def lost(side: Side, other: Side, cut: float) -> bool:
-            strong = side.found[(side.found.scores >= max(0.5, cut)) & (box_area(side.found.boxes) > 0)]
-            same_class = strong.class_ids[:, None] == other.found.class_ids[None, :]
-            return len(strong) >= 3 and not (same_class & (box_iou(strong.boxes, other.found.boxes) >= 0.5)).any()
+        def all_absent(side: Side, other: Side) -> bool:
+            found = side.found
+            strong = np.flatnonzero(side.confident & (found.scores >= STRONG) & (box_area(found.boxes) > 0))
+            return len(strong) >= 3 and not len(overlaps(found, strong, other.found, 0.5).rows)
 
-        return [
-            image
-            for image in self.images
-            if lost(image.reference, image.candidate, self.cuts[0])
-            or lost(image.candidate, image.reference, self.cuts[1])
-        ]
-
-    def misses(self) -> Counter[str]:
-        """Why each confident detection without a partner has none."""
-        why: Counter[str] = Counter()
-        for image in self.images:
-            for (side, other, partnered), alone in zip(image.sides(), ("missing", "extra"), strict=True):
-                rows = np.flatnonzero(side.confident & ~partnered)
-                for row, iou in zip(rows, box_iou(side.found.boxes[rows], other.found.boxes), strict=True):
-                    why[self._miss(side.found, int(row), other.found, iou) or alone] += 1
-        return why
-
-    def _miss(self, found: Detections, row: int, other: Detections, iou: Array) -> str | None:
-        same_class = other.class_ids == found.class_ids[row]
-        same_score = (np.abs(other.scores - found.scores[row]) <= SCORE_TOLERANCE) | (not self.by_score)
-        same_box = iou >= PARTNER_IOU
-        if (same_box & same_class & same_score).any():
-            return "mask" if found.masks is not None and other.masks is not None else "duplicate"
-        if (same_box & same_score).any():
-            return "class"
-        if (same_box & same_class).any():
-            return "score"
-        return "box" if (same_class & same_score & (iou >= 0.1)).any() else None
+        return [image for image in self.images if any(all_absent(side, other) for side, other, _ in image.sides())]
 
 
 def compare(reference: Observed, candidate: Observed, conf: float) -> Comparison:
+    """Matches the two sides. Just above one side's cut, the other's detections may have slipped under it."""
     by_score = reference.has_scores and candidate.has_scores
-    cuts = (_expected_from(candidate, reference), _expected_from(reference, candidate))
-    comparison = Comparison(cuts, by_score)
+    cuts = accepted_cut(candidate, reference, conf), accepted_cut(reference, candidate, conf)
+    images, unsound, skipped = [], [], []
     for index, (ours, theirs) in enumerate(zip(reference.results, candidate.results, strict=True)):
         fault = theirs.error or _not_finite(theirs.detections)
         excuse = ours.error or _not_finite(ours.detections)
         if fault and (not excuse or theirs.width is not None):  # an image that neither can read is no one's fault
-            comparison.unsound.append((theirs, fault))
+            unsound.append((theirs, fault))
         elif excuse or ours.width is None or ours.height is None:
-            comparison.skipped.append((ours, excuse or "Its size is unknown."))
+            skipped.append((ours, excuse or "Its size is unknown."))
         else:
             a = Side.of(ours.detections, ours.width, ours.height, max(conf, cuts[0]))
             b = Side.of(theirs.detections, ours.width, ours.height, max(conf, cuts[1]))
-            comparison.images.append(Matched(index, theirs, a, b, pair(a, b, by_score=by_score)))
-    return comparison
+            sized = replace(theirs, width=ours.width, height=ours.height)
+            images.append(Matched(index, sized, a, b, pair(a, b, by_score=by_score)))
+
+    changes = np.abs(_joined([_score_changes(image) for image in images]))
+    noise = max(_LEAST_NOISE, float(np.quantile(changes, 0.99))) if by_score and len(changes) else _UNKNOWN_NOISE
+    floors = max(conf, cuts[0] + noise), max(conf, cuts[1] + noise)
+    evidence = Evidence.of(reference.pick([image.index for image in images]), max(conf, cuts[0]))
+    images = [
+        replace(
+            image,
+            reference=_from_score(image.reference, floors[0]),
+            candidate=_from_score(image.candidate, floors[1]),
+            weight=float(share),
+        )
+        for image, share in zip(images, evidence.weights, strict=True)
+    ]
+    names = next((r.detections.names for r in (*reference.results, *candidate.results) if r.detections.names), ())
+    return Comparison(floors, noise, by_score, names, evidence, images, unsound, skipped)
 
 
-def _expected_from(saved: Observed, other: Observed) -> float:
-    """The score from which the other side's detections cannot have fallen under this side's cut.
+def weight(judged: list[Judged]) -> float:
+    """How many detections these are, with repeats counted once."""
+    return sum(each.image.weight for each in judged)
 
-    Results with no scores were cut too. The other side's scores for the boxes that they kept show where.
-    """
-    if saved.cut is not None:
-        return saved.cut + SCORE_TOLERANCE
-    if saved.has_scores or not other.has_scores:
-        return 0.0
-    kept = []
-    for mine, theirs in zip(saved.results, other.results, strict=True):
-        a, b = mine.detections, theirs.detections
-        same = (a.class_ids[:, None] == b.class_ids[None, :]) & (box_iou(a.boxes, b.boxes) >= PARTNER_IOU)
-        kept.append((same * b.scores).max(axis=1, initial=0)[same.any(axis=1)])
-    scores = _joined(kept)
-    return float(np.quantile(scores, 0.02)) + SCORE_TOLERANCE if len(scores) else 0.0
+
+def grouped(judged: list[Judged], grouping: Grouping) -> dict[str, list[Judged]]:
+    groups = defaultdict(list)
+    for each in judged:
+        for name in each.groups(grouping):
+            groups[name].append(each)
+    return groups
+
+
+def tally(name: str, judged: list[Judged]) -> Tally:
+    return Tally(name, len(judged), sum(each.miss is None for each in judged))
+
+
+def _from_score(side: Side, floor: float) -> Side:
+    return replace(side, confident=side.confident & (side.found.scores >= floor))
+
+
+def _score_changes(image: Matched) -> Array:
+    return image.candidate.found.scores[image.pairs.candidate] - image.reference.found.scores[image.pairs.reference]
+
+
+def _shape(result: Result) -> str:
+    if result.width == result.height:
+        return "square images"
+    return "landscape images" if (result.width or 0) > (result.height or 0) else "portrait images"
 
 
 def _not_finite(found: Detections) -> str | None:

@@ -3,81 +3,138 @@
 from __future__ import annotations
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from statistics import NormalDist
-from typing import Literal
 
-import numpy as np
-from scipy.special import bdtr
+from scipy.special import betainc
 
 from truebox.detections import Result
 from truebox.errors import BadInput
-from truebox.gate.comparison import Comparison, compare
-from truebox.gate.verdict import Observed, Rules, Tally, Verdict
-from truebox.tensors import Array
+from truebox.formats.classes import plain
+from truebox.gate.comparison import Comparison, Grouping, Judged, compare, grouped, tally, weight
+from truebox.gate.cuts import accepted_cut, apparent_cut, is_inferred
+from truebox.gate.evidence import ENOUGH_DETECTIONS
+from truebox.gate.misses import Miss
+from truebox.gate.verdict import Observed, Rules, Verdict
+from truebox.gate.wording import counted, listed
 
-MIN_FIT = 0.95
+__all__ = [
+    "ENOUGH_DETECTIONS",
+    "MAX_DRIFT",
+    "MIN_FIT",
+    "MIN_MASK_FIT",
+    "is_borderline",
+    "judge",
+    "margin",
+    "name_conflicts",
+]
+
+MIN_FIT = 0.955
 MIN_MASK_FIT = 0.965
 MAX_DRIFT = 0.02
 GROUP_AGREEMENT = 0.85
 GROUP_SIGNIFICANCE = 1e-4
-ENOUGH_DETECTIONS = 50
-_MANY = 10
+
+_PLAIN_FAILURE, _FEWEST_TO_FAIL = 0.5, 10
+"""An agreement under the first, of as many detections as the second, fails however thin the evidence."""
 _THINNEST_CLASS = math.ceil(math.log(GROUP_SIGNIFICANCE) / math.log(1 - GROUP_AGREEMENT))
-"""With fewer detections than this, a class would pass even if it lost them all."""
+"""With fewer detections than this, a class on its own would pass even if it lost them all."""
 
 _MISSES = {
-    "missing": "are missing from the candidate",
-    "extra": "are in the candidate only",
-    "score": "have the same box but a score more than 0.1 away",
-    "class": "have the same box but another class",
-    "box": "have a box that moved or changed size",
-    "mask": "have the same box but another mask",
-    "duplicate": "are duplicates",
+    Miss.SCORE: "have the same box but a score more than 0.1 away",
+    Miss.CLASS: "have the same box but another class",
+    Miss.BOX: "have a box that moved or changed size",
+    Miss.MASK: "have the same box but another mask",
+    Miss.DUPLICATE: "are duplicates",
+}
+_ABSENT = ("are missing from the candidate", "are in the candidate only")
+_GROUPINGS: dict[Grouping, str] = {
+    "class": "Classes",
+    "size": "Sizes",
+    "shape": "Shapes of image",
+    "via": "Gears and scales",
 }
 
 
 def judge(reference: Observed, candidate: Observed, rules: Rules) -> Verdict:
+    """Applies every rule that needs only the two sides' results."""
+    verdict = _judge_detections(reference, candidate, rules)
+    if verdict.verdict == "fail":
+        verdict = _unless_cut(verdict, reference, candidate, rules)
+    if conflicts := name_conflicts(reference, candidate):
+        if reference.names_assumed:
+            hint = "The reference's names are only assumed: give the model's own with --labels."
+            verdict = verdict.doubting("other names", f"{conflicts} {hint}")
+        else:
+            verdict = verdict.failing("names", f"{conflicts} If that is meant, give its names with --labels.")
+    for role, side in (("reference", reference), ("candidate", candidate)):
+        if side.missing:
+            verdict = verdict.doubting(
+                "missing results",
+                f"The {role}'s saved results leave out {counted(len(side.missing), 'image')} ({listed(side.missing)}). "
+                "Save a result for every image, or give only the images that they were made from.",
+            )
+    return verdict
+
+
+def _judge_detections(reference: Observed, candidate: Observed, rules: Rules) -> Verdict:
     comparison = compare(reference, candidate, rules.conf)
     if not comparison.images and not comparison.unsound:
         cause = f" {comparison.skipped[0][0].label}: {comparison.skipped[0][1]}" if comparison.skipped else ""
         raise BadInput(f"The reference gave a result for none of the images.{cause}", "Check the images.")
-    names = next((r.detections.names for r in (*reference.results, *candidate.results) if r.detections.names), ())
-    tallies = comparison.tallies(names)
-    counts = comparison.counts
-    agreement = sum(tally.agreed for tally in tallies["image"]) / sum(counts) if sum(counts) else None
-    fit, mask_fit = _median(comparison.overlaps()), _median(comparison.mask_overlaps())
-    before, after = comparison.score_pairs()
-    drift = _median(after - before) if comparison.by_score else None
-
-    broken = {"soundness": [*_errors(comparison.unsound), *candidate.unsound]}
-    enough = max(counts) >= ENOUGH_DETECTIONS
-    if agreement is not None and (enough or (agreement == 0 and max(counts) >= _MANY)):
-        broken |= {
-            "agreement": _agreement(comparison, agreement, rules, tallies),
-            "fit": _fit(fit, MIN_FIT, "Boxes") + _fit(mask_fit, MIN_MASK_FIT, "Masks"),
-            "drift": _drift(drift),
-            "groups": _groups(tallies),
-            "images": _images(comparison),
-        }
-    reasons = [reason for sentences in broken.values() for reason in sentences]
-    word: Literal["pass", "fail", "inconclusive"] = "fail" if reasons else "pass" if enough else "inconclusive"
-    return Verdict(
-        verdict=word,
+    agreement, shortage = comparison.agreement, comparison.evidence.shortage()
+    verdict = Verdict(
+        verdict="pass",
         agreement=agreement,
-        fit=fit,
-        drift=drift,
+        fit=comparison.fit,
+        drift=comparison.drift,
         images=len(comparison.images) + len(comparison.unsound),
-        detections=max(counts),
-        reasons=(_too_few(comparison, rules),) if word == "inconclusive" else tuple(reasons),
+        detections=round(max(map(weight, comparison.sides))),
+        reasons=(),
         reference=reference.ran,
         candidate=candidate.ran,
-        mask_fit=mask_fit,
-        broken=tuple(rule for rule, sentences in broken.items() if sentences),
-        notes=tuple(dict.fromkeys((*reference.notes, *candidate.notes, *_notes(comparison, rules, tallies["class"])))),
+        mask_fit=comparison.mask_fit,
+        lost=None if agreement is None else max(comparison.lost(0), comparison.lost(1)),
+        notes=tuple(dict.fromkeys((*reference.notes, *candidate.notes, *_notes(comparison, rules)))),
         recipe=reference.recipe or candidate.recipe,
-        classes=tuple(tallies["class"]),
-        worst_images=tuple(tally for tally in tallies["image"][:10] if tally.agreed < tally.count),
+        classes=tuple(comparison.tallies("class")),
+        worst_images=tuple(each for each in comparison.tallies("image")[:10] if each.agreed < each.count),
+    ).failing("soundness", *_errors(comparison.unsound), *candidate.unsound)
+    if agreement is None:
+        return verdict.doubting(
+            "too few detections", shortage or "No detection is clear of the score at which results were cut."
+        )
+    plainly_wrong = agreement < min(_PLAIN_FAILURE, rules.min_agreement)
+    if shortage and not (plainly_wrong and max(map(len, comparison.sides)) >= _FEWEST_TO_FAIL):
+        return verdict.doubting("too few detections", shortage)
+    return (
+        verdict.failing("agreement", *_agreement(comparison, verdict, rules))
+        .failing("losses", *_losses(comparison, rules))
+        .failing("fit", *_fit(verdict))
+        .failing("drift", *_drift(verdict.drift))
+        .failing("groups", *_groups(comparison))
+        .failing("images", *_images(comparison))
+    )
+
+
+def _unless_cut(failed: Verdict, reference: Observed, candidate: Observed, rules: Rules) -> Verdict:
+    """Makes a failure inconclusive if saved results that start at a high score would pass, had they been cut there."""
+    sides, cuts = [], []
+    for side, other in ((reference, candidate), (candidate, reference)):
+        cut = apparent_cut(side, other)
+        too_high = is_inferred(side) and cut > accepted_cut(side, other, rules.conf)
+        sides.append(replace(side, cut=cut, cut_inferred=False) if too_high else side)
+        cuts += [cut] if too_high else []
+    if not cuts or not _judge_detections(sides[0], sides[1], rules).passed:
+        return failed
+    cut = math.floor(round(max(cuts) * 100, 3)) / 100
+    return replace(failed, verdict="pass", broken=(), reasons=()).doubting(
+        "undeclared cut",
+        f"The saved results hold nothing under a score of {cut:g}, and the other side finds objects there. If they "
+        f"were cut there on purpose, say so with --results-conf {cut:g}: only the objects above that are then judged, "
+        "and those agree. If not, the weaker objects were lost.",
     )
 
 
@@ -95,55 +152,61 @@ def is_borderline(verdict: Verdict, rules: Rules) -> bool:
 
 
 def _spread(verdict: Verdict) -> float:
-    """Both samples are noisy, hence the 2. An object is counted once, though it is detected on both sides."""
+    """The standard deviation of the difference in agreement between two samples of this size."""
     if verdict.agreement is None:
         return 0.0
-    return math.sqrt(2 * verdict.agreement * (1 - verdict.agreement) / verdict.detections)
-
-
-def _median(values: Array) -> float | None:
-    return float(np.median(values)) if len(values) else None
-
-
-def _listed(names: Iterable[str], most: int = 3) -> str:
-    every = list(names)
-    return ", ".join(every[:most]) + (f" and {len(every) - most} more" if len(every) > most else "")
+    return math.sqrt(2 * verdict.agreement * (1 - verdict.agreement) / max(1, verdict.detections))
 
 
 def _errors(failed: Sequence[tuple[Result, str]]) -> list[str]:
     if not failed:
         return []
-    where = _listed(result.label for result, _ in failed)
-    return [f"The candidate has no sound result for {_count(len(failed), 'image')} ({where}): {failed[0][1]}"]
+    where = listed(result.label for result, _ in failed)
+    return [f"The candidate has no sound result for {counted(len(failed), 'image')} ({where}): {failed[0][1]}"]
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def _agreement(comparison: Comparison, agreement: float, rules: Rules, tallies: dict[str, list[Tally]]) -> list[str]:
-    if agreement >= rules.min_agreement:
+def _agreement(comparison: Comparison, verdict: Verdict, rules: Rules) -> list[str]:
+    if verdict.agreement is None or verdict.agreement >= rules.min_agreement:
         return []
-    ours, theirs = comparison.counts
-    if not (ours and theirs) and agreement == 0:
+    ours, theirs = map(len, comparison.sides)
+    if not (ours and theirs) and verdict.agreement == 0:
         return [f"The reference has {ours or 'no'} confident detections and the candidate has {theirs or 'none'}."]
-    misses = comparison.misses()
-    kinds = "; ".join(f"{count} {_MISSES[kind]}" for kind, count in misses.most_common(3))
+    misses = Counter(
+        _MISSES.get(each.miss) or _ABSENT[each.side] for each in comparison.judged if each.miss is not None
+    )
+    kinds = "; ".join(f"{count} {kind}" for kind, count in misses.most_common(3))
     classes, images = (
-        ", ".join(f"{t.name} ({t.count - t.agreed} of {t.count})" for t in tallies[kind][:3] if t.agreed < t.count)
-        for kind in ("class", "image")
+        ", ".join(f"{t.name} ({t.count - t.agreed} of {t.count})" for t in tallies[:3] if t.agreed < t.count)
+        for tallies in (verdict.classes, verdict.worst_images)
     )
     return [
-        f"Agreement is {agreement:.3f}, under {rules.min_agreement:g}: of the reference's {ours} confident detections "
-        f"and the candidate's {theirs}, {misses.total()} have no partner. Of those, {kinds}.",
+        f"Agreement is {verdict.agreement:.3f}, under {rules.min_agreement:g}: of the reference's {ours} confident "
+        f"detections and the candidate's {theirs}, {misses.total()} have no partner. Of those, {kinds}.",
         f"The classes that differ most: {classes}. The images that differ most: {images}.",
     ]
 
 
-def _fit(fit: float | None, least: float, what: str) -> list[str]:
-    if fit is None or fit >= least:
-        return []
-    return [f"{what} are shifted or resized: partners overlap by a median IoU of {fit:.3f}, under {least}."]
+def _losses(comparison: Comparison, rules: Rules) -> list[str]:
+    sentences = []
+    for side, verb in enumerate(("lost", "invented")):
+        if (share := comparison.lost(side)) > rules.max_lost:
+            lost = [each for each in comparison.sides[side] if each.lost]
+            classes = Counter(each.class_name for each in lost).most_common()
+            sentences.append(
+                f"The candidate {verb} {counted(len(lost), 'object')}, which no change of score or box explains: "
+                f"{listed(f'{name} ({count})' for name, count in classes)}, in "
+                f"{listed(dict.fromkeys(each.image.result.label for each in lost), 2)}. That is {share:.1%} of all "
+                f"objects or of the average class, and {rules.max_lost:.1%} is allowed."
+            )
+    return sentences
+
+
+def _fit(verdict: Verdict) -> list[str]:
+    return [
+        f"{what} are shifted or resized: their fit is {fit:.3f}, under {least}."
+        for what, fit, least in (("Boxes", verdict.fit, MIN_FIT), ("Masks", verdict.mask_fit, MIN_MASK_FIT))
+        if fit is not None and fit < least
+    ]
 
 
 def _drift(drift: float | None) -> list[str]:
@@ -152,44 +215,59 @@ def _drift(drift: float | None) -> list[str]:
     return [f"Scores are {'higher' if drift > 0 else 'lower'} by a median of {abs(drift):.3f}, more than {MAX_DRIFT}."]
 
 
-def _groups(tallies: dict[str, list[Tally]]) -> list[str]:
+def _groups(comparison: Comparison) -> list[str]:
     sentences = []
-    for kind, opening in (("class", "Classes that"), ("size", "Sizes that"), ("via", "Gears and scales that")):
-        bad = [t for t in tallies[kind] if bdtr(t.agreed, t.count, GROUP_AGREEMENT) < GROUP_SIGNIFICANCE]
+    for grouping, title in _GROUPINGS.items():
+        groups = grouped(comparison.judged, grouping)
+        if grouping == "class":
+            thin = [group for group in groups.values() if len(group) < _THINNEST_CLASS]
+            groups[f"the {len(thin)} rarest, together"] = [each for group in thin for each in group]
+        bad = [tally(name, group) for name, group in groups.items() if _clearly_disagrees(group)]
         if bad:
-            each = _listed((f"{t.name} ({t.agreement:.2f} of {t.count})" for t in bad), 5)
-            sentences.append(f"{opening} agree clearly less than {GROUP_AGREEMENT}: {each}.")
+            bad.sort(key=lambda each: (each.agreed - each.count, each.name))
+            which = listed((f"{each.name} ({each.agreement:.2f} of {each.count})" for each in bad), 5)
+            sentences.append(f"{title} that agree clearly less than {GROUP_AGREEMENT}: {which}.")
     return sentences
+
+
+def _clearly_disagrees(group: list[Judged]) -> bool:
+    """A binomial test, through the incomplete beta function since weighted counts are not whole."""
+    missed = weight([each for each in group if each.miss is not None])
+    return missed > 0 and betainc(missed, weight(group) - missed + 1, 1 - GROUP_AGREEMENT) < GROUP_SIGNIFICANCE
 
 
 def _images(comparison: Comparison) -> list[str]:
     wrong = [image.result.label for image in comparison.wholly_wrong()]
     if not wrong:
         return []
-    return [f"On {_count(len(wrong), 'image')}, one side's strong detections are all absent: {_listed(wrong)}."]
+    return [f"On {counted(len(wrong), 'image')}, one side's strong detections are all absent: {listed(wrong)}."]
 
 
-def _too_few(comparison: Comparison, rules: Rules) -> str:
-    found, images = max(comparison.counts), len(comparison.images)
-    have = f"{_count(images, 'image')} gave {_count(found, 'confident detection')}"
-    if not found:
-        more = f"about {ENOUGH_DETECTIONS} more images that each show something that the model detects"
-    else:
-        more = f"about {_count(math.ceil((ENOUGH_DETECTIONS - found) * images / found), 'more image')} like these"
-    return f"{have} (score {rules.conf:g} or more), and a verdict needs {ENOUGH_DETECTIONS}. Add {more}."
+def name_conflicts(reference: Observed, candidate: Observed) -> str | None:
+    """Says which classes the two sides call by different names."""
+    ours = defaultdict(list)
+    for class_id, name in reference.names:
+        ours[class_id].append(name)
+    conflicts = [
+        f"class {class_id} is {name!r} and not {ours[class_id][0]!r}"
+        for class_id, name in candidate.names
+        if class_id in ours and plain(name) not in map(plain, ours[class_id])
+    ]
+    return f"The candidate names its classes otherwise: {listed(conflicts)}." if conflicts else None
 
 
-def _notes(comparison: Comparison, rules: Rules, classes: list[Tally]) -> Iterable[str]:
+def _notes(comparison: Comparison, rules: Rules) -> Iterable[str]:
     if comparison.skipped:
-        where = _listed(result.label for result, _ in comparison.skipped)
-        yield f"Left out {_count(len(comparison.skipped), 'image')} ({where}): {comparison.skipped[0][1]}"
-    for side, cut in zip(("reference", "candidate"), comparison.cuts, strict=True):
-        if cut > rules.conf:
-            yield f"The {side}'s detections count from a score of {cut:.2f}, which is 0.1 above the other side's cut."
+        where = listed(result.label for result, _ in comparison.skipped)
+        yield f"Left out {counted(len(comparison.skipped), 'image')} ({where}): {comparison.skipped[0][1]}"
+    for side, floor in zip(("reference", "candidate"), comparison.floors, strict=True):
+        if floor > rules.conf + 0.01:
+            yield f"The {side}'s detections count from a score of {floor:.2f}, clear of where the other side's end."
     if not comparison.by_score:
         yield "The saved results have no scores, so scores were not compared."
     masked = {side.found.masks is not None for i in comparison.images for side, _, _ in i.sides() if len(side.found)}
     if len(masked) == 2:
         yield "Only one side has masks, so masks were not compared."
-    if thin := sorted(tally.name for tally in classes if tally.count < _THINNEST_CLASS):
-        yield f"Classes with too few detections to be judged on their own: {_listed(thin, 12)}."
+    evidence = comparison.evidence
+    if evidence.detections < (total := int(evidence.counts.sum())):
+        yield f"Images repeat each other, so the reference's {total} detections count as {evidence.detections}."

@@ -2,44 +2,61 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from truebox.detections import Result
 from truebox.errors import BadInput, Status
+from truebox.pipeline.subject import RUN_CONF
 from truebox.plan import Ran
+
+Doubt = Literal["too few detections", "missing results", "undeclared cut", "other names"]
+"""Why a verdict is inconclusive."""
 
 
 @dataclass(frozen=True)
 class Rules:
     """The two thresholds that users may move."""
 
-    conf: float = 0.3
+    conf: float = RUN_CONF
     min_agreement: float = 0.95
 
     def __post_init__(self) -> None:
         if not 0.01 <= self.conf <= 1:
-            raise BadInput(f"conf is {self.conf}, which is not between 0.01 and 1.", "Give a score, such as 0.3.")
+            raise BadInput(f"conf is {self.conf}, which is not between 0.01 and 1.", "Give a score, such as 0.25.")
         if not 0 < self.min_agreement <= 1:
             raise BadInput(f"The least agreement is {self.min_agreement}.", "Give a fraction, such as 0.95.")
+
+    @property
+    def max_lost(self) -> float:
+        """The share of objects that may be lost or invented: a tenth of the share that may lack a partner."""
+        return (1 - self.min_agreement) / 10
 
 
 @dataclass(frozen=True)
 class Observed:
-    """One side: a result for each image, down to the lowest scores.
-
-    `cut` is the score at which saved results were cut. `unsound` lists faults seen while running that belong to no
-    one result, and `recipe` says which recipe was used and where it came from.
-    """
+    """One side: a result for each image, down to the lowest scores."""
 
     results: Sequence[Result]
     ran: Ran
     cut: float | None = None
+    """The score under which nothing was saved."""
+    cut_inferred: bool = False
+    """Whether `cut` is only the lowest score that was saved, and not one that the user gave."""
     has_scores: bool = True
     unsound: tuple[str, ...] = ()
+    """Faults seen while running that belong to no one result."""
     notes: tuple[str, ...] = ()
     recipe: str | None = None
+    """Which recipe was used, and where it came from."""
+    missing: tuple[str, ...] = ()
+    """The images that saved results should have listed, and do not."""
+    names: tuple[tuple[int, str], ...] = ()
+    """Each class id with a name that this side gives it."""
+    names_assumed: bool = False
+    scenes: Mapping[tuple[str, int | None], int] = field(default_factory=dict)
+    """By source and frame, a number that images which look alike share."""
 
     def pick(self, indices: Sequence[int]) -> Observed:
         return replace(self, results=[self.results[index] for index in indices])
@@ -62,8 +79,9 @@ class Tally:
 class Verdict:
     """The gate's answer. It is true only for a pass.
 
-    `detections` counts the confident ones on the side that has more. `broken` names the rules that did not hold, and
-    `reasons` says why in sentences. `classes` and `worst_images` are sorted from the most disagreement.
+    `detections` counts the confident ones on the side that has more, a repeated one once. `broken` names the rules
+    that did not hold, `doubts` says what kept it from being conclusive, and `reasons` says either in sentences.
+    `classes` and `worst_images` are sorted from the most disagreement.
     """
 
     verdict: Literal["pass", "fail", "inconclusive"]
@@ -76,7 +94,9 @@ class Verdict:
     reference: Ran
     candidate: Ran
     mask_fit: float | None = None
+    lost: float | None = None
     broken: tuple[str, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
     notes: tuple[str, ...] = ()
     recipe: str | None = None
     classes: tuple[Tally, ...] = field(default=(), repr=False)
@@ -90,6 +110,11 @@ class Verdict:
     def status(self) -> Status:
         return {"pass": Status.OK, "fail": Status.FAIL, "inconclusive": Status.INCONCLUSIVE}[self.verdict]
 
+    @property
+    def brief(self) -> str:
+        """Why it is no pass, in a few words."""
+        return ", ".join((*self.broken, *self.doubts))
+
     def __bool__(self) -> bool:
         return self.passed
 
@@ -99,7 +124,13 @@ class Verdict:
             return self
         earlier = self.reasons if self.verdict == "fail" else ()
         broken = tuple(dict.fromkeys((*self.broken, rule)))
-        return replace(self, verdict="fail", broken=broken, reasons=(*earlier, *reasons))
+        return replace(self, verdict="fail", broken=broken, doubts=(), reasons=(*earlier, *reasons))
+
+    def doubting(self, doubt: Doubt, *reasons: str) -> Verdict:
+        """A copy that is inconclusive, if there is a reason. A failure stays one."""
+        if not reasons or self.verdict == "fail":
+            return self
+        return replace(self, verdict="inconclusive", doubts=(*self.doubts, doubt), reasons=(*self.reasons, *reasons))
 
     def to_json(self) -> dict[str, Any]:
         return {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self).items()}

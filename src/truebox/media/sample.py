@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import hashlib
+import random
+import struct
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-import cv2
 import numpy as np
 
 from truebox.errors import BadInput
+from truebox.media import similarity
 from truebox.media.sources import Item
+from truebox.tensors import Array
 
 T = TypeVar("T")
 
@@ -24,65 +27,105 @@ _MOST_FRAMES = 300
 
 @dataclass(frozen=True)
 class Sample:
-    """`items` are all still images, in the order given. `tuning` and `judging` index them, and share no content.
+    """`items` are all still images, in the order given. `tuning` and `judging` index them.
 
-    `offered` is how many there were before the limit.
+    A near copy of a tuning image is in neither. Items that show one scene share a number in `scenes`.
     """
 
     items: tuple[Item, ...]
     tuning: tuple[int, ...]
     judging: tuple[int, ...]
+    scenes: tuple[int, ...]
     offered: int
+    """How many images and frames there were, before the limit and with copies."""
 
     def pick(self, indices: Iterable[int]) -> list[Item]:
         return [self.items[index] for index in indices]
 
     def thinned(self, limit: int) -> Sample:
         """Evenly spaced images, each on the side of the split where it was."""
-        kept, tuning = _spread(range(len(self.items)), limit), set(self.tuning)
+        kept, tuning, judging = _spread(range(len(self.items)), limit), set(self.tuning), set(self.judging)
         return Sample(
             items=tuple(self.pick(kept)),
             tuning=tuple(new for new, old in enumerate(kept) if old in tuning),
-            judging=tuple(new for new, old in enumerate(kept) if old not in tuning),
+            judging=tuple(new for new, old in enumerate(kept) if old in judging),
+            scenes=tuple(self.scenes[old] for old in kept),
             offered=self.offered,
         )
 
 
-def take_sample(items: Sequence[Item], scratch: Path, limit: int | None = None, copies: bool = False) -> Sample:
-    """Splits by content: a copy of an image, which counts once without `copies`, cannot land on both sides.
+class Selection(NamedTuple):
+    """The still images of a sample, before it is split. Those with one of the `groups` stay together."""
 
-    A video gives evenly spaced frames, kept in `scratch`. Neighbouring frames are near copies, so it is split into
-    contiguous blocks.
+    items: tuple[Item, ...]
+    groups: tuple[bytes, ...]
+    offered: int
+    frames: dict[str, int]
+    """How many frames each video has."""
+
+
+def select(
+    items: Sequence[Item], scratch: Path, limit: int | None = None, *, copies: bool = False, scattered: bool = False
+) -> Selection:
+    """Takes up to `limit` images, and frames from the whole length of each video, which are kept in `scratch`.
+
+    Identical files count once, unless `copies` are wanted. Frames are evenly spaced, unless `scattered`: a fault that
+    comes every few frames can hide between even steps. Neighbouring frames are alike, so they are grouped in blocks.
     """
     images = [item for item in items if not item.is_video]
     videos = [item for item in items if item.is_video]
-    keyed: dict[bytes, tuple[bytes, Item]] = {}
+    chosen: dict[bytes, tuple[bytes, Item]] = {}
     for position, item in enumerate(_spread(images, limit)):
         digest = _digest(item)
-        keyed.setdefault(str(position).encode() if copies else digest, (digest, item))
+        chosen.setdefault(str(position).encode() if copies else digest, (digest, item))
+    totals = {}
     for number, video in enumerate(videos):
-        frames = list(_frames(video, scratch / str(number), max(_BLOCKS, (limit or _MOST_FRAMES) // len(videos))))
+        totals[video.source] = total = _frame_count(video)
+        count = total if copies else max(_BLOCKS, (limit or _MOST_FRAMES) // len(videos))
+        wanted = _scattered(total, count) if scattered else set(_spread(range(total), count))
+        frames = list(_frames(video, scratch / str(number), wanted))
         for position, frame in enumerate(frames):
             block = hashlib.sha256(f"{number} {position * _BLOCKS // len(frames)}".encode()).digest()
-            keyed.setdefault(_digest(frame), (block, frame))
-    groups = [group for group, _ in keyed.values()]
+            key = f"{number} {position}".encode() if copies or scattered else _digest(frame)
+            chosen.setdefault(key, (block, frame))
+    return Selection(
+        items=tuple(item for _, item in chosen.values()),
+        groups=tuple(group for group, _ in chosen.values()),
+        offered=len(images) + sum(totals.values()),
+        frames=totals,
+    )
+
+
+def split(selection: Selection, thumbnails: Array) -> Sample:
+    """Sets a third of the images aside for tuning, by their content. No near copy of one of those judges."""
+    groups, looks = selection.groups, similarity.standardised(thumbnails)
     wanted = min(_MOST_TUNING, int(len(groups) * _TUNING_SHARE))
     ranked = sorted(groups)
     first_judge = ranked[wanted] if groups else b""
     if wanted and first_judge == ranked[0]:  # a block longer than what is wanted tunes whole, or nothing would
         first_judge = next((group for group in ranked if group > first_judge), first_judge)
-    return Sample(
-        items=tuple(item for _, item in keyed.values()),
-        tuning=tuple(index for index, group in enumerate(groups) if group < first_judge),
-        judging=tuple(index for index, group in enumerate(groups) if group >= first_judge),
-        offered=max(len(images), len(keyed)),
-    )
+    tuning, barred = list[int](), set[int]()
+    for index in (index for index, group in enumerate(groups) if group < first_judge):
+        with_copies = barred | similarity.near_copies(looks, index)
+        if len(with_copies) <= len(groups) / 2:
+            tuning.append(index)
+            barred = with_copies
+    judging = tuple(index for index in range(len(groups)) if index not in barred)
+    return Sample(selection.items, tuple(tuning), judging, tuple(similarity.scenes(looks)), selection.offered)
 
 
 def _spread(values: Sequence[T], limit: int | None) -> Sequence[T]:
     if limit is None or len(values) <= limit:
         return values
     return [values[index * len(values) // limit] for index in range(limit)]
+
+
+def _scattered(total: int, count: int) -> set[int]:
+    """A number from each of `count` equal stretches of range(total), at a place that follows no period."""
+    if total <= count:
+        return set(range(total))
+    rng = random.Random(0)
+    return {rng.randrange(step * total // count, (step + 1) * total // count) for step in range(count)}
 
 
 def _digest(item: Item) -> bytes:
@@ -96,19 +139,39 @@ def _digest(item: Item) -> bytes:
     return hashlib.sha256(content).digest()
 
 
-def _frames(video: Item, folder: Path, limit: int) -> Iterator[Item]:
+def _frame_count(video: Item) -> int:
+    """It is 0 for a video that cannot be read."""
     from truebox.media.video import frame_count, frames
 
     assert isinstance(video.content, Path)
     try:
-        total = frame_count(video.content) or sum(1 for _ in frames(video.content))
-    except BadInput:  # left as an image that cannot be read, and reported as one
-        yield Item(video.source, video.stem, video.content)
+        return frame_count(video.content) or sum(1 for _ in frames(video.content))
+    except BadInput:
+        return 0
+
+
+def _frames(video: Item, folder: Path, wanted: set[int]) -> Iterator[Item]:
+    """The wanted frames as files. A frame or a video that cannot be read is a file that cannot, and so is reported."""
+    from truebox.media.video import frames
+
+    assert isinstance(video.content, Path)
+    if not wanted:
+        yield replace(video, is_video=False)
         return
-    wanted = set(_spread(range(total), limit))
     folder.mkdir(parents=True, exist_ok=True)
+    damaged = False
     for frame in frames(video.content):
-        if frame.index in wanted and frame.pixels is not None:
+        if frame.index in wanted or (frame.error and not damaged):
+            damaged |= frame.pixels is None
             path = folder / f"{frame.index}.bmp"
-            path.write_bytes(cv2.imencode(".bmp", frame.pixels[..., ::-1])[1].tobytes())
+            path.write_bytes(
+                f"{frame.index}: {frame.error}".encode() if frame.pixels is None else _bitmap(frame.pixels)
+            )
             yield Item(video.source, f"{video.stem}-{frame.index:06}", path, False, frame.index, frame.timestamp)
+
+
+def _bitmap(pixels: Array) -> bytes:
+    """A BMP file. A kit knows a frame by the hash of these bytes, so they may not depend on a library's version."""
+    height, width, _ = pixels.shape
+    rows = np.pad(pixels[::-1, :, ::-1].reshape(height, -1), ((0, 0), (0, -3 * width % 4)))
+    return struct.pack("<2sI4xIIiiHH24x", b"BM", 54 + rows.size, 54, 40, width, height, 1, 24) + rows.tobytes()

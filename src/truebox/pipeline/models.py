@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,6 +19,7 @@ from truebox.placement import place
 from truebox.plan import Plan
 from truebox.recipe import Recipe
 from truebox.runtimes import runtime
+from truebox.scratch import Scratch
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -32,13 +32,17 @@ _MOST_SAMPLES = 32
 
 @dataclass(frozen=True)
 class Compiled:
-    """A runtime's own model. `recipe` is that of this file, and `changes` say what the plan's rewrites did."""
+    """A runtime's own model. `recipe` is that of this file, and `changes` say what the plan's rewrites did.
+
+    One that is `proven` came from a bundle, and runs only at the batch sizes that its plan lists.
+    """
 
     path: Path
     plan: Plan
     recipe: Recipe
     changes: tuple[str, ...] = ()
     tuned: bool = False
+    proven: bool = False
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -47,7 +51,7 @@ class Compiled:
     def open(self) -> Pipeline:
         engine = runtime(self.plan.runtime).load(self.path, self.plan)
         try:
-            pipeline = Pipeline(engine, self.recipe, self.plan)
+            pipeline = Pipeline(engine, self.recipe, self.plan, proven=self.proven)
         except BaseException:
             engine.close()
             raise
@@ -101,18 +105,21 @@ class Planned:
         return samples
 
     def compile(self, folder: Path) -> Compiled:
+        from truebox.graph.local_paths import remove_paths
+
         target = runtime(self.plan.runtime)
         target.support().require(self.plan)
         draft, changes = self.draft()
+        remove_paths(draft.model)
         folder.mkdir(parents=True, exist_ok=True)
         return Compiled(target.compile(draft.model, self.plan, folder), self.plan, draft.recipe, changes, self.tuned)
 
     def open(self) -> Pipeline:
-        folder = tempfile.TemporaryDirectory(prefix="truebox-", ignore_cleanup_errors=True)
+        folder = Scratch()
         try:
-            pipeline = self.compile(Path(folder.name)).open()
+            pipeline = self.compile(folder.path).open()
         except BaseException:
-            folder.cleanup()
+            folder.close()
             raise
         pipeline.resources.enter_context(folder)
         return pipeline

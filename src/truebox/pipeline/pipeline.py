@@ -56,10 +56,13 @@ class _Work:
 
 
 class Pipeline(Running):
-    """`seconds` adds up the time spent in each stage; it is exact while only one thread runs."""
+    """`seconds` adds up the time spent in each stage; it is exact while only one thread runs.
 
-    def __init__(self, engine: Engine, recipe: Recipe, plan: Plan) -> None:
-        self.engine, self.recipe, self.plan = engine, recipe, plan
+    If the plan is `proven`, only a trial may run it at other batch sizes than its own.
+    """
+
+    def __init__(self, engine: Engine, recipe: Recipe, plan: Plan, *, proven: bool = False) -> None:
+        self.engine, self.recipe, self.plan, self._proven = engine, recipe, plan, proven
         self.resources = ExitStack()
         self.seconds: defaultdict[str, float] = defaultdict(float)
         self._dtypes = {spec.name: spec.dtype for spec in engine.inputs}
@@ -67,6 +70,7 @@ class Pipeline(Running):
         self._frames = None if plan.aipp is None else Frames(plan, recipe.preprocessing, engine)
         self._fixed_batch = self._declared_batch()
         self._portion = 1
+        self._warned: set[str] = set()
         self._scratch = Scratch()
         self._cell = coarsest_stride(recipe)
         cores = machine.cores()
@@ -233,7 +237,10 @@ class Pipeline(Running):
         return feed(self.recipe.preprocessing, self._dtypes, batch, places, self._frames, conf)
 
     def _gear(self, images: int, settings: Settings) -> int:
-        gears = (*self.plan.batch_gears, settings.batch or 1)
+        """The batch size at which this many images run, padded if need be."""
+        gears = self.plan.batch_gears
+        if settings.batch and (settings.strict or not self._proven):
+            gears += (settings.batch,)
         return self._fixed_batch or min(gear for gear in gears if gear >= images)
 
     def _result(self, work: _Work) -> Result:
@@ -255,9 +262,22 @@ class Pipeline(Running):
             hint = f"`truebox build --batch 1,{settings.batch}` frees it."
             if settings.strict:
                 raise Refused(problem, hint)
-            logging.getLogger("truebox").warning("%s It runs at its own. %s", problem, hint)
+            self._warn_once(f"{problem} It runs at its own. {hint}")
             return self._fixed_batch
+        if self._proven and settings.batch and not settings.strict and settings.batch not in self.plan.batch_gears:
+            gears = self.plan.batch_gears
+            nearest = max((gear for gear in gears if gear < settings.batch), default=min(gears))
+            self._warn_once(
+                f"The bundle was not proven at batch {settings.batch}, so it runs at {nearest}. "
+                f"`truebox build --batch {','.join(map(str, sorted({*gears, settings.batch})))}` proves it."
+            )
+            return nearest
         return settings.batch or self._fixed_batch or max(self.plan.batch_gears)
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            logging.getLogger("truebox").warning("%s", message)
 
     def _declared_batch(self) -> int | None:
         pre = self.recipe.preprocessing

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 from truebox.detections import Result
 from truebox.errors import BadInput, Refused
@@ -23,6 +24,7 @@ from truebox.plan import Ran
 @dataclass(frozen=True)
 class Returned(Saved):
     kit: Kit = field(kw_only=True, repr=False)
+    covers_every_image: ClassVar[bool] = False  # truebox chose its images, and each has a result
 
     def open(self) -> Replay:
         return _Decoding(self)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import ClassVar
 
 from truebox.detections import Detections, Result
 from truebox.errors import BadInput
@@ -29,6 +30,8 @@ class Saved:
     names: tuple[str, ...] = ()
     size: tuple[int, int] | None = None
     conf: float | None = None
+    covers_every_image: ClassVar[bool] = True
+    """Whether an image that it leaves out is missing evidence."""
 
     def open(self) -> Replay:
         return Replay(self)

@@ -40,7 +40,8 @@ _PROGRESS = 0.9
 class Reading:
     """`loss` is the distance from the reference, and more for each way of being unsound.
 
-    `agreement` is the gate's, or 0 if boxes or scores are biased. `message` is the runtime's, if it failed.
+    `agreement` is the gate's, or 0 if boxes or scores are biased or objects are lost. `message` is the
+    runtime's, if it failed.
     """
 
     loss: float
@@ -88,7 +89,8 @@ class Setup:
             return replace(unsound, loss=loss + unsound.loss)
         verdict = judge(expected, observed, rules)
         unbiased = (verdict.fit or 0) >= MIN_FIT and abs(verdict.drift or 0) <= MAX_DRIFT
-        return Reading(loss, (verdict.agreement or 0) * unbiased)
+        complete = (verdict.lost or 0) <= rules.max_lost
+        return Reading(loss, (verdict.agreement or 0) if unbiased and complete else 0)
 
     def _unsound(self, subject: Subject, items: list[Item], alone: Observed) -> Iterator[Reading]:
         running = self.lab.open(subject)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
@@ -14,6 +12,7 @@ import onnx_ir as ir
 from truebox.graph import edit, flow
 from truebox.plan import Plan
 from truebox.runtimes import runtime
+from truebox.scratch import Scratch
 from truebox.tensors import Array, Tensors
 
 _FEWEST, _MOST, _BYTES = 16, 128, 2**28
@@ -138,8 +137,8 @@ def _run(model: ir.Model, plan: Plan, exposed: Sequence[str], feeds: Sequence[Te
     model.graph.outputs.extend([known[name] for name in exposed if not known[name].is_graph_output()])
     names = [value.name or "" for value in model.graph.outputs]
     target = runtime(plan.runtime)
-    with tempfile.TemporaryDirectory(prefix="truebox-", ignore_cleanup_errors=True) as folder:
-        engine = target.load(target.compile(model, plan, Path(folder)), plan)
+    with Scratch() as folder:
+        engine = target.load(target.compile(model, plan, folder), plan)
         infer = engine.stream()
         for inputs in feeds:
             arrays = infer(inputs)

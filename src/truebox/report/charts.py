@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from truebox.detections import box_iou
 from truebox.gate.comparison import Comparison
+from truebox.gate.matching import overlaps
 
 if TYPE_CHECKING:
     from truebox.builder.outcome import Build
@@ -58,10 +58,10 @@ def scores(comparison: Comparison) -> Chart | None:
     points = [("paired", x, y) for x, y in zip(*comparison.score_pairs(), strict=True)]
     for image in comparison.images:
         for side, other, partnered in image.sides():
-            lone = side.found[side.confident & ~partnered]
-            same = box_iou(lone.boxes, other.found.boxes) >= _SAME_OBJECT_IOU
-            same &= lone.class_ids[:, None] == other.found.class_ids[None, :]
-            both = (lone.scores, (same * other.found.scores).max(axis=1, initial=0))
+            lone = np.flatnonzero(side.confident & ~partnered)
+            same, best = overlaps(side.found, lone, other.found, _SAME_OBJECT_IOU), np.zeros(len(side.found))
+            np.maximum.at(best, same.rows, other.found.scores[same.others])
+            both = (side.found.scores[lone], best[lone])
             across, up = both if side is image.reference else both[::-1]
             points += [("alone", x, y) for x, y in zip(across, up, strict=True)]
     cells = Counter((kind, _cell(x), _cell(y)) for kind, x, y in points)

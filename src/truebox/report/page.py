@@ -18,9 +18,10 @@ from truebox import __version__
 from truebox.gate import rules as limits
 from truebox.gate.comparison import compare
 from truebox.gate.verdict import Rules
+from truebox.outputs import kinds
+from truebox.outputs.guard import writing
 from truebox.report import charts, pictures
 from truebox.runtimes import machine
-from truebox.staging import staged
 
 if TYPE_CHECKING:
     from truebox.builder.outcome import Build
@@ -74,7 +75,7 @@ def write_report(
         machine=_machine(),
         written=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
     )
-    with staged(path) as draft:
+    with writing(path, kinds.REPORT) as draft:
         draft.write_bytes(_UNPRINTABLE.sub("\N{REPLACEMENT CHARACTER}", page).encode())
 
 

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import os
-import tempfile
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Self
 
 from truebox import progress
 from truebox.errors import BadInput
 from truebox.gate.rules import judge
 from truebox.gate.verdict import Observed, Rules, Verdict
-from truebox.media.sample import take_sample
+from truebox.media.sample import select
 from truebox.media.sources import Item, Source, expand
 from truebox.pipeline.isolated import Isolated
 from truebox.pipeline.models import Compiled, Planned
@@ -23,9 +22,11 @@ from truebox.pipeline.saved import NOT_SAVED, Saved
 from truebox.pipeline.subject import LOW_CONF, Settings, Subject
 from truebox.pipeline.worker import Worker
 from truebox.runtimes import int8_form
+from truebox.scratch import Scratch
 from truebox.trial import soundness
 from truebox.trial.choice import MOST_IMAGES
 from truebox.trial.reading import Overrides, Resolved
+from truebox.trial.sampling import sample_of
 from truebox.trial.subjects import resolve, surprises, warn_of_unused
 
 
@@ -46,19 +47,32 @@ class Lab:
         self, images: Source | Iterable[Source], rules: Rules, limit: int | None = None, copies: bool = False
     ) -> None:
         self.rules, self.started = rules, time.monotonic()
+        self._limit, self._copies, self._scattered = limit, copies, False
         self._resolved: list[tuple[Resolved, Overrides]] = []
         self._offered = list(expand(images))  # type: ignore[arg-type]
         if not self._offered:
             raise BadInput("No images were given.", "Give a folder of images like those that the model will see.")
         with ExitStack() as stack:
-            self.scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="truebox-")))
+            self.scratch = stack.enter_context(Scratch())
             self.worker = stack.enter_context(Worker())
-            arguments = (self._offered, self.scratch / "frames", limit, copies)
-            videos = any(item.is_video for item in self._offered)
-            with progress.task("Reading the images"):
-                self.sample = self.worker.call(take_sample, *arguments) if videos else take_sample(*arguments)
+            self._take_sample()
             self._resources = stack.pop_all()
+
+    def _take_sample(self) -> None:
+        choose = functools.partial(
+            select, self._offered, self.scratch / "frames", self._limit, copies=self._copies, scattered=self._scattered
+        )
+        with progress.task("Reading the images"):
+            selection = self.worker.call(choose) if any(item.is_video for item in self._offered) else choose()
+            self.sample = sample_of(selection, self.worker)
+        self._frame_counts = selection.frames
         self.everything = tuple(range(len(self.sample.items)))
+
+    def _scatter_frames(self) -> None:
+        """Another program may have skipped frames in step with an even sample, so its results get an uneven one."""
+        if self._frame_counts and not (self._scattered or self._copies):
+            self._scattered = True
+            self._take_sample()
 
     def __enter__(self) -> Self:
         return self
@@ -77,6 +91,8 @@ class Lab:
         """A float graph that is asked to run in int8 is quantised, on the tuning images."""
         step = max(1, len(self.sample.items) // MOST_IMAGES)
         resolved = resolve(written, overrides, self.sample.items[::step], self.worker, like)
+        if isinstance(resolved.subject, Saved) and resolved.subject.covers_every_image:
+            self._scatter_frames()
         self._resolved.append((resolved, overrides))
         subject = resolved.subject
         if isinstance(subject, Planned) and resolved.precision == "int8" and not resolved.is_quantised:
@@ -97,17 +113,15 @@ class Lab:
         subject = side.subject if isinstance(side, Resolved) else side
         if isinstance(subject, Saved):
             observed = self._replay(subject, items)
-            return replace(observed, notes=side.notes + observed.notes) if isinstance(side, Resolved) else observed
-        running = self.open(subject)
-        stream = running.stream(items, Settings(conf=LOW_CONF, strict=True))
-        observed = Observed(
-            list(progress.track(stream, doing, len(items))), running.ran, unsound=soundness.deaths(running)
-        )
-        if isinstance(side, Resolved):
-            detail = "; ".join(filter(None, (observed.ran.detail, side.provenance)))
-            observed = replace(observed, ran=replace(observed.ran, detail=detail))
-            return replace(observed, notes=side.notes + surprises(side, observed.ran), recipe=side.recipe_sentence)
-        return observed
+        else:
+            running = self.open(subject)
+            sizes = soundness.batch_sizes(subject)
+            stream = running.stream(items, Settings(LOW_CONF, batch=sizes[0] if sizes[1:] else None, strict=True))
+            results = list(progress.track(stream, doing, len(items)))
+            observed = Observed(results, running.ran, unsound=soundness.deaths(running), names=_numbered(subject.names))
+        scenes = zip(self.sample.items, self.sample.scenes, strict=True)
+        observed = replace(observed, scenes={(item.source, item.frame): scene for item, scene in scenes})
+        return _described(observed, side) if isinstance(side, Resolved) else observed
 
     def trial(
         self,
@@ -116,39 +130,88 @@ class Lab:
         batches: Sequence[int] = (),
         doing: str = "Running the candidate",
     ) -> Trial:
-        """The whole gate: the images, then each batch size, then the probes. `reference` covers the whole sample.
+        """The whole gate: the images, then each other batch size, then the probes. `reference` covers the sample.
 
-        A candidate that was calibrated is judged only on the images that it has not seen.
+        A compiled model is tried at all of its own batch sizes, as well as at `batches`. A candidate that was
+        calibrated is judged only on the images that it has not seen.
         """
         subject = candidate.subject if isinstance(candidate, Resolved) else candidate
+        if isinstance(subject, Saved) and batches:
+            raise BadInput("Saved results cannot be run at other batch sizes.", "Leave out --batch.")
         indices = self.sample.judging if isinstance(subject, Planned | Compiled) and subject.tuned else self.everything
         observed, trusted = self.observe(candidate, indices, doing), reference.pick(indices)
         if isinstance(subject, Saved):
-            if batches:
-                raise BadInput("Saved results cannot be run at other batch sizes.", "Leave out --batch.")
             listed = [row for row, result in enumerate(observed.results) if result.error != NOT_SAVED]
-            indices = tuple(indices[row] for row in listed)
+            if not listed:
+                raise BadInput(f"{subject.path} has a result for none of the images used.", "Give its own images.")
             observed, trusted = observed.pick(listed), trusted.pick(listed)
-            return Trial(judge(trusted, observed, self.rules), trusted, observed, indices)
+            return Trial(judge(trusted, observed, self.rules), trusted, observed, tuple(indices[row] for row in listed))
         verdict = judge(trusted, observed, self.rules)
         running, items = self.open(subject), self.sample.pick(indices)
-        for batch in sorted(set(batches) - {1}):
-            verdict = verdict.failing("soundness", *soundness.in_batches(running, items, observed, batch, self.rules))
-        if "soundness" not in verdict.broken:
-            with progress.task("Trying awkward images"):
-                verdict = verdict.failing("soundness", *soundness.on_probes(running, items, trusted))
+        smallest, *larger = soundness.batch_sizes(subject)
+        others = sorted({*batches, *(() if isinstance(subject, Planned) else larger)} - {smallest})
+        for batch in others:
+            reasons = soundness.in_batches(running, items, observed, trusted if verdict else None, batch, self.rules)
+            verdict = verdict.failing("soundness", *reasons)
+        for batch in (smallest, *(size for size in larger if size in others)) if larger else (None,):
+            if "soundness" not in verdict.broken:
+                with progress.task("Trying awkward images"):
+                    verdict = verdict.failing("soundness", *soundness.on_probes(running, items, trusted, batch))
         return Trial(verdict, trusted, observed, indices)
 
     def _replay(self, saved: Saved, items: Sequence[Item]) -> Observed:
         """Pairs with every image offered, copies too, since some formats count their way through the folder."""
         offered = [item for item in self._offered if not item.is_video]
-        offered += [item for item in self.sample.items if item.frame is not None]
+        offered += self._every_frame() if saved.covers_every_image else self._sampled_frames()
         with saved.open() as replay:
             results = {(r.source, r.frame): r for r in replay.stream(offered, Settings(conf=0))}
             read = replay.read
             assert read is not None
-            notes = [read.pairing, *read.notes]
-            if read.cut is not None and saved.conf is None:
-                notes.append(f"Their lowest score, {read.cut:.3g}, is taken as their cut. Set it with --results-conf.")
-            picked = [results.get((item.source, item.frame)) or replay.blank(item) for item in items]
-            return Observed(picked, replay.ran, read.cut, read.has_scores, notes=tuple(notes))
+            missing = [result.label for result in results.values() if result.error == NOT_SAVED]
+            return Observed(
+                [results.get((item.source, item.frame)) or replay.blank(item) for item in items],
+                replay.ran,
+                cut=read.cut,
+                cut_inferred=read.cut is not None and saved.conf is None,
+                has_scores=read.has_scores,
+                notes=(read.pairing, *read.notes, *self._sampling_note()),
+                missing=tuple(missing) if saved.covers_every_image else (),
+                names=read.names or _numbered(saved.names),
+            )
+
+    def _sampled_frames(self) -> list[Item]:
+        return [item for item in self.sample.items if item.frame is not None]
+
+    def _every_frame(self) -> list[Item]:
+        """A frame outside the sample borrows the picture of the one before it, which is read only for its size."""
+        sampled = {(item.source, item.frame): item for item in self._sampled_frames()}
+        firsts = {item.source: item for item in reversed(sampled.values())}
+        frames = []
+        for source in filter(firsts.__contains__, self._frame_counts):
+            latest = firsts[source]
+            for frame in range(self._frame_counts[source]):
+                latest = sampled.get((source, frame), latest)
+                frames.append(replace(latest, frame=frame))
+        return frames
+
+    def _sampling_note(self) -> list[str]:
+        sampled, total = len(self._sampled_frames()), sum(self._frame_counts.values())
+        return [f"{sampled} of the {total} frames were compared, from all through."] if sampled < total else []
+
+
+def _numbered(names: tuple[str, ...]) -> tuple[tuple[int, str], ...]:
+    return tuple((class_id, name) for class_id, name in enumerate(names) if name and name != str(class_id))
+
+
+def _described(observed: Observed, side: Resolved) -> Observed:
+    """Adds what was learnt while the subject was read."""
+    if isinstance(side.subject, Saved):
+        return replace(observed, notes=side.notes + observed.notes)
+    detail = "; ".join(filter(None, (observed.ran.detail, side.provenance)))
+    return replace(
+        observed,
+        ran=replace(observed.ran, detail=detail),
+        notes=side.notes + surprises(side, observed.ran),
+        recipe=side.recipe_sentence,
+        names_assumed=side.recipe is not None and side.recipe.names_assumed,
+    )

@@ -90,6 +90,7 @@ def _read(
     path: Path, plan: Plan, engine: Engine | None, overrides: Overrides, items: Sequence[Item], like: Resolved | None
 ) -> Resolved:
     """AIPP goes in front of an ONNX file once its recipe is chosen, so that a wrong file cannot sway the choice."""
+    from truebox.families.metadata import stored_names
     from truebox.families.recognise import Recognition, make_runnable, recognise
     from truebox.graph.signature import outline, signature_of
 
@@ -106,7 +107,11 @@ def _read(
     if native and any(step.name.startswith("cut-") for step in steps):
         like = None  # its recipe reads a graph whose tail was cut off, and a compiled model keeps its tail
     if like and like.recipe and like.signature and (names := same_tensors(like.signature, signature)) is not None:
-        found = Recognition((like.recipe.renamed(names).but(origin="the reference"),), () if native else steps)
+        shared = like.recipe.renamed(names).but(origin="the reference")
+        own_names = stored_names(signature.metadata)
+        if own_names and len(own_names) == (class_count(shared) or len(shared.class_names)):
+            shared = shared.but(class_names=own_names, names_assumed=False)  # `run` would print these
+        found = Recognition((shared,), () if native else steps)
     elif isinstance(overrides.recipe, Recipe):
         found = Recognition((overrides.recipe,), make_runnable(model)[1])
     elif overrides.recipe:
@@ -159,7 +164,7 @@ def with_labels(recipe: Recipe, labels: Path | None) -> Recipe:
             f"{labels} has {len(names)} class names, and the model has {count} classes.",
             "Give one name for each class, in the order of training.",
         )
-    return recipe.but(class_names=names)
+    return recipe.but(class_names=names, names_assumed=False)
 
 
 def same_tensors(first: Signature, second: Signature) -> dict[str, str] | None:

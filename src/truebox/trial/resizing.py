@@ -27,7 +27,7 @@ def resized(lab: Lab, model: Planned, size: tuple[int, int] | None, notes: list[
     except Declined as error:
         raise BadInput(f"The model cannot be resized to {size[0]}x{size[1]}. {error.message}", error.hint) from None
     proof = judge(lab.observe(model, some, "Running the original"), again, lab.rules)
-    if proof.verdict == "fail" or (proof.agreement or 1) < 0.99:
+    if proof.verdict == "fail" or (proof.agreement is not None and proof.agreement < 0.99):
         raise BadInput(
             f"Resized and brought back, the model no longer agrees with itself (agreement {proof.agreement}).",
             "Export it again at the size that you need.",

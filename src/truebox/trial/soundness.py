@@ -15,7 +15,9 @@ from truebox.media.images import read_picture
 from truebox.media.probes import probes
 from truebox.media.sources import Item
 from truebox.pipeline.isolated import Isolated
-from truebox.pipeline.subject import LOW_CONF, Settings
+from truebox.pipeline.models import Compiled, Planned
+from truebox.pipeline.subject import LOW_CONF, Settings, Subject
+from truebox.trial.canaries import Bundled
 
 CRASH = "input-dependent-crash"
 
@@ -24,8 +26,19 @@ def deaths(running: Isolated) -> tuple[str, ...]:
     return tuple(f"The worker process {cause}, though no image did that alone." for cause in set(running.unexplained))
 
 
-def in_batches(running: Isolated, items: Sequence[Item], alone: Observed, batch: int, rules: Rules) -> list[str]:
-    """Runs different images in each slot, with blank ones among them, and compares with the results `alone`."""
+def batch_sizes(subject: Subject) -> list[int]:
+    """The batch sizes at which a subject runs by default, from the smallest."""
+    model = subject.bundle.compiled if isinstance(subject, Bundled) else subject
+    return sorted(set(model.plan.batch_gears)) if isinstance(model, Planned | Compiled) else [1]
+
+
+def in_batches(
+    running: Isolated, items: Sequence[Item], alone: Observed, reference: Observed | None, batch: int, rules: Rules
+) -> list[str]:
+    """Runs different images in each slot, with blank ones among them, and compares with the results `alone`.
+
+    Two differences that each pass can add up, so the results are held to the `reference` too, if there is one.
+    """
     usable = [index for index, result in enumerate(alone.results) if not result.error]
     order: list[int | None] = list(np.random.default_rng(batch).permutation(usable).tolist())
     for number, start in enumerate(range(0, len(order), 4 * batch)):  # in every fourth batch, each slot in turn
@@ -48,13 +61,21 @@ def in_batches(running: Isolated, items: Sequence[Item], alone: Observed, batch:
     limit = max(rules.conf, nothing.detections.scores.max(initial=0) + 0.1)
     if any(i is None and (result.detections.scores > limit).any() for i, result in zip(order, results, strict=True)):
         reasons.append("A blank image gets detections that it does not get alone.")
-    return [f"At batch {batch}, against the same images run alone: {reasons[0]}", *reasons[1:]] if reasons else []
+    if reasons:
+        return [f"At batch {batch}, against the same images run alone: {reasons[0]}", *reasons[1:]]
+    if reference is None:
+        return []
+    real = [place for place, index in enumerate(order) if index is not None]
+    verdict = judge(
+        reference.pick([i for i in order if i is not None]), replace(alone, results=results).pick(real), rules
+    )
+    return [f"At batch {batch}: {reason}" for reason in verdict.reasons] if verdict.verdict == "fail" else []
 
 
-def on_probes(running: Isolated, items: Sequence[Item], reference: Observed) -> list[str]:
+def on_probes(running: Isolated, items: Sequence[Item], reference: Observed, batch: int | None = None) -> list[str]:
     failed = []
     try:
-        for result in running.stream(probe_items(items, reference), Settings(conf=LOW_CONF, strict=True)):
+        for result in running.stream(probe_items(items, reference), Settings(LOW_CONF, batch=batch, strict=True)):
             if result.error:
                 failed.append(result)
     except Crashed as error:

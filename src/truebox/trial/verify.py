@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Unpack
 from truebox.bundle.manifest import sha256
 from truebox.errors import BadInput, Crashed, Refused
 from truebox.families.classes import class_count
+from truebox.formats.saved import require_comparable, shared_classes
 from truebox.gate.verdict import Observed, Rules, Verdict
 from truebox.media.sources import Source
 from truebox.overrides import Comparing, Overrides, Written
@@ -19,7 +19,7 @@ from truebox.pipeline.saved import Saved
 from truebox.plan import Ran
 from truebox.trial.canaries import Bundled
 from truebox.trial.lab import Lab, Trial
-from truebox.trial.reading import Resolved
+from truebox.trial.reading import Resolved, is_om
 
 
 def verify(
@@ -43,15 +43,13 @@ def verify(
 
 def resolve_pair(lab: Lab, reference: Written, candidate: Written, overrides: Overrides) -> tuple[Resolved, Resolved]:
     """`--family` and `--recipe` describe the first of the two that is a bare model."""
-    on_chip = [os.fspath(side).lower().removesuffix("@ascend").endswith(".om") for side in (reference, candidate)]
-    no_aipp = replace(overrides, aipp=None, input=None)  # AIPP is the candidate's, unless only the reference is an .om
-    trusted = lab.resolve(reference, overrides if on_chip == [True, False] else no_aipp)
-    overrides = no_aipp if on_chip == [True, False] else overrides
+    no_aipp = replace(overrides, aipp=None, input=None)
+    for_reference = is_om(reference) and not is_om(candidate)  # otherwise AIPP is the candidate's
+    trusted = lab.resolve(reference, overrides if for_reference else no_aipp)
+    overrides = no_aipp if for_reference else overrides
     if trusted.signature is not None:
         overrides = replace(overrides, family=None, recipe=None)
-    tried = lab.resolve(candidate, overrides, like=trusted)
-    if isinstance(trusted.subject, Saved) and not trusted.subject.names:
-        trusted = replace(trusted, subject=replace(trusted.subject, names=tried.subject.names))
+    trusted, tried = _with_shared_classes(trusted, lab.resolve(candidate, overrides, like=trusted))
     counts = [class_count(side.recipe) if side.recipe else None for side in (trusted, tried)]
     if None not in counts and counts[0] != counts[1] and set(counts) != {80, 91}:  # COCO, numbered in two ways
         raise BadInput(
@@ -78,6 +76,23 @@ def try_pair(lab: Lab, reference: Resolved, candidate: Resolved, batches: Sequen
         return Trial(
             verdict.failing("soundness", f"The candidate does not run: {error}"), trusted.pick(()), nothing, ()
         )
+
+
+def _with_shared_classes(reference: Resolved, candidate: Resolved) -> tuple[Resolved, Resolved]:
+    """Gives saved results the other side's class table, or one made from both files."""
+    sides = (reference, candidate)
+    files = [s.subject if isinstance(s.subject, Saved) and s.subject.covers_every_image else None for s in sides]
+    names = reference.subject.names or candidate.subject.names
+    for file, other, other_file in zip(files, sides[::-1], files[::-1], strict=True):
+        if file and not names and not (other_file and shared_classes([other_file.path], ())):
+            require_comparable(file.path, other.label)
+    if all(files):
+        names = shared_classes([file.path for file in files if file], names)
+    first, second = (
+        replace(side, subject=replace(file, names=names)) if file else side
+        for side, file in zip(sides, files, strict=True)
+    )
+    return first, second
 
 
 def _without_canaries(side: Resolved) -> Resolved:

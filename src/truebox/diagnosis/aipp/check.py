@@ -17,8 +17,9 @@ from truebox.diagnosis.aipp.model import Model
 from truebox.diagnosis.result import Cause, Diagnosis
 from truebox.errors import BadInput, Declined
 from truebox.gate.verdict import Observed, Verdict
+from truebox.outputs import kinds
+from truebox.outputs.guard import writing
 from truebox.plan import Ran
-from truebox.staging import staged
 from truebox.trial.lab import Lab, Trial
 from truebox.trial.resizing import resized
 from truebox.trial.with_aipp import assumed
@@ -124,7 +125,7 @@ class Check:
             return self._diagnosis(trial, causes, fix_note=f"No change of a value repairs this. {stays.repair}")
         if not after:
             return self._diagnosis(trial, causes, fix_note=f"Nothing was written: corrected, {_outcome(after)}")
-        with staged(output) as draft:
+        with writing(output, kinds.AIPP) as draft:
             draft.write_bytes(right.to_bytes())
         gears = f" It was gated at {_gears(self.batches)}." if self.batches else ""
         note = f"With it, {_outcome(after)}{gears} Only values were changed, so look over the comments."

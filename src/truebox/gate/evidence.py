@@ -1,0 +1,95 @@
+"""How much a set of images can show. An object that stays put in images that look alike counts once."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from truebox.detections import Detections, box_area, joined
+from truebox.gate.matching import PARTNER_IOU, overlaps
+from truebox.gate.verdict import Observed, Rules
+from truebox.gate.wording import counted
+from truebox.tensors import Array
+
+ENOUGH_DETECTIONS = 50
+ENOUGH_IMAGES = 5
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """For each image, its number of confident detections, and the `weights` with which they count.
+
+    An image that repeats no other has a weight of 1, and each of n copies has 1/n.
+    """
+
+    counts: Array
+    weights: Array
+    conf: float
+
+    @classmethod
+    def of(cls, reference: Observed, conf: float) -> Evidence:
+        confident = [_confident(result.detections, conf) for result in reference.results]
+        rows_by_scene = defaultdict(list)
+        for row, result in enumerate(reference.results):
+            scene = reference.scenes.get((result.source, result.frame))
+            if scene is not None and len(confident[row]):
+                rows_by_scene[scene].append(row)
+        weights = np.ones(len(confident))
+        for rows in rows_by_scene.values():
+            weights[rows] = _weights([confident[row] for row in rows])
+        return cls(np.array([len(found) for found in confident]), weights, conf)
+
+    @property
+    def detections(self) -> int:
+        return round(float(self.counts @ self.weights))
+
+    @property
+    def images(self) -> int:
+        """How many distinct images show something."""
+        return round(float(self.weights[self.counts > 0].sum()))
+
+    def shortage(self) -> str | None:
+        """What is lacking for a verdict, or None if there is enough."""
+        if self.detections >= ENOUGH_DETECTIONS and self.images >= ENOUGH_IMAGES:
+            return None
+        total = int(self.counts.sum())
+        have = f"{counted(len(self.counts), 'image')} gave {counted(total, 'confident detection')}"
+        have += f" (score {self.conf:g} or more)"
+        needs = f"a verdict needs {ENOUGH_DETECTIONS}, in {ENOUGH_IMAGES} or more different images"
+        if self.detections < total:
+            distinct = f"{self.detections} in {counted(self.images, 'image')}"
+            return f"{have}, but with repeats counted once they are {distinct}, and {needs}. Add images that differ."
+        if not total:
+            return f"{have}, and {needs}. Add about {ENOUGH_DETECTIONS} more images that show what the model detects."
+        growth = max(ENOUGH_DETECTIONS / total, ENOUGH_IMAGES / self.images)
+        more = math.ceil(round((growth - 1) * len(self.counts), 6))
+        return f"{have}, and {needs}. Add about {counted(more, 'more image')} like these."
+
+
+def shortage(reference: Observed, rules: Rules) -> str | None:
+    """Why no candidate could pass against this reference, or None if one could."""
+    return Evidence.of(reference, rules.conf).shortage()
+
+
+def _confident(found: Detections, conf: float) -> Detections:
+    return found[(found.scores >= conf) & np.isfinite(found.boxes).all(axis=1) & (box_area(found.boxes) > 0)]
+
+
+def _weights(images: list[Detections]) -> list[float]:
+    """For the images of one scene: each object's weight of 1 is shared among the images that show it."""
+    objects = Detections.empty()
+    shown = []
+    for found in images:
+        ids = np.full(len(found), -1)
+        seen = overlaps(found, np.arange(len(found)), objects, PARTNER_IOU)
+        closest_last = np.argsort(seen.iou)
+        ids[seen.rows[closest_last]] = seen.others[closest_last]
+        new = ids < 0
+        ids[new] = len(objects) + np.arange(new.sum())
+        objects = joined([objects, found[new]])
+        shown.append(ids)
+    sightings = np.bincount(np.concatenate(shown))
+    return [float(np.mean(1 / sightings[ids])) for ids in shown]

@@ -1,0 +1,31 @@
+"""Takes a sample of the user's images. They are decoded in a worker, since one of them may crash a decoder."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from truebox.media.sample import Sample, Selection, split
+from truebox.media.similarity import blank_thumbnails, thumbnails
+from truebox.media.sources import Item
+from truebox.pipeline.worker import Died, Worker, patience
+from truebox.tensors import Array
+
+_CHUNK = 32
+
+
+def sample_of(selection: Selection, worker: Worker) -> Sample:
+    items = selection.items
+    chunks = [_thumbnails(items[start : start + _CHUNK], worker) for start in range(0, len(items), _CHUNK)]
+    return split(selection, np.concatenate([blank_thumbnails(0), *chunks]))
+
+
+def _thumbnails(items: Sequence[Item], worker: Worker) -> Array:
+    """An image that kills the worker gets a blank one. Running it later reports the crash."""
+    try:
+        return worker.call(thumbnails, [item.content for item in items], timeout=patience())
+    except Died:
+        if len(items) == 1:
+            return blank_thumbnails(1)
+        return np.concatenate([_thumbnails([item], worker) for item in items])
