@@ -112,9 +112,17 @@ def test_a_photo_that_kills_its_actor_is_one_error_and_a_bare_model_is_shipped(n
     assert_same([rows[index] for index in fine], [local[index] for index in fine], "shelf://")
 
 
+def test_a_video_that_stalls_is_one_error(nodes, bundle, photos, tmp_path):
+    shutil.copy(min(photos.iterdir()), tmp_path / "z.jpg")
+    (tmp_path / "stalling.mp4").touch()
+    status, out, err = nodes.run(bundle, f"shelf://{tmp_path}", TRUEBOX_TIMEOUT="8")
+    video, image = map(json.loads, out.splitlines())
+    assert status == 3 and "no answer" in video["error"] and image["detections"], err
+
+
 def test_canaries_that_disagree_on_a_node_end_the_run_before_the_output_is_touched(nodes, changed, photos, tmp_path):
     (out := tmp_path / "found.jsonl").write_text("earlier")
-    status, _, err = nodes.run(changed(wrong_canaries=True), photos, "-o", out)
+    status, _, err = nodes.run(changed(wrong_canaries=True), photos, "-o", out, "--force")
     assert status == 4 and err.count("canaries disagree") == 1 and "Error: On node" in err, err
     assert out.read_text() == "earlier"
 
