@@ -114,7 +114,7 @@ def read_bundle(folder: Path) -> Bundle:
         recipe = Recipe.model_validate_json((folder / RECIPE).read_bytes())
     except ValidationError as error:
         raise BadInput(f"The bundle {folder} has a plan that cannot be read ({_first(error)}).", _REBUILD) from None
-    return Bundle(folder, manifest, Compiled(model, plan, recipe, manifest.changes))
+    return Bundle(folder, manifest, Compiled(model, plan, recipe, manifest.changes, proven=True))
 
 
 def _read_manifest(folder: Path) -> Manifest:

@@ -48,7 +48,7 @@ def remove_paths(model: ir.Model) -> None:
     import onnx_ir as ir  # slow to import, and running a bundle does not need it
 
     parts: list[Any] = []
-    for graph in (model.graph, *model.functions.values()):
+    for graph in [model.graph, *(function.graph for function in model.functions.values())]:
         parts += [graph, *graph.subgraphs()]
         for node in graph.all_nodes():
             parts += [node, *node.inputs, *node.outputs]

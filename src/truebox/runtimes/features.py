@@ -22,7 +22,8 @@ def last_convolutions(
     for node in nodes:
         if kind(node) in _SELECTIONS or not selected.isdisjoint(sources(node)):
             selected.add(node)
-    last, feeding = [], set()
+    last: list[Node] = []
+    feeding: set[Node] = set()
     for node in reversed(nodes):
         is_convolution = kind(node) in _CONVOLUTIONS and node not in selected
         if is_convolution and node not in feeding:
