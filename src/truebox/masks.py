@@ -30,7 +30,7 @@ class Crop:
 
     @property
     def area(self) -> int:
-        return int(np.bitwise_count(self._bits).sum())
+        return int.from_bytes(self._bits.tobytes(), "little").bit_count()
 
     @classmethod
     def empty(cls) -> Crop:
