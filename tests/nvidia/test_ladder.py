@@ -229,13 +229,13 @@ def test_nothing_is_written_if_no_rung_cures_it(gpu, cli, scenes, tmp_path, monk
 def test_flags_that_make_no_sense_are_refused(gpu, cli, scenes, tmp_path):
     gpu.plant("scores")
     engine = trtexec(f"--onnx={MODEL} --saveEngine={tmp_path}/m.engine")
-    (tmp_path / "g.engine.repair").mkdir()
+    (tmp_path / "g.engine.repair/mine").mkdir(parents=True)
     for candidate, flags, words in (
         (MODEL, ["--trtexec", "trtexec --fp16"], "how an engine was built"),
         (engine, ["--trtexec", "trtexec --fp16"], "has no --fp16"),
         (MODEL, ["--fix", "-o", tmp_path / "a.engine"], "not an engine"),
         (engine, ["--fix", "-o", tmp_path / "a.onnx"], "is an engine"),
-        (engine, ["--fix", "-o", tmp_path / "g.engine"], "in the way"),
+        (engine, ["--fix", "-o", tmp_path / "g.engine"], "left alone"),
     ):
         done = cli("diagnose", MODEL, candidate, "--images", scenes, *flags)
         assert done.status == 2 and words in done.err

@@ -15,11 +15,10 @@ from functools import partial
 from pathlib import Path
 
 from truebox.errors import BadInput
-from truebox.outputs.kinds import Kind, Written
+from truebox.outputs.kinds import RECEIPT, Kind, Written
 from truebox.outputs.locks import LOCK, hidden_beside, locked
 from truebox.staging import staged, swap, unwritable
 
-RECEIPT = ".truebox-receipt"
 _LITTER = ("__pycache__", ".DS_Store", "Thumbs.db")  # left by Python and by file managers
 
 

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+RECEIPT = ".truebox-receipt"
+
 Written = dict[str, str | None]
 """The files that truebox wrote, by path below the output ("." for a single file), with their SHA-256 if it is known."""
 
@@ -73,7 +75,8 @@ def _repair(path: Path) -> Written:
         return _bundle(path)
     if _contains(_model_of(path), b"truebox.recipe") and not _export(path):
         return {".": None}
-    return {".": None} if _engine_papers(path.with_name(f"{path.name}.repair")) else {}
+    papers = path.with_name(f"{path.name}.repair")  # if these have a receipt, so would an engine of truebox's
+    return {".": None} if _engine_papers(papers) and not (papers / RECEIPT).exists() else {}
 
 
 def _prepared(folder: Path) -> Written:

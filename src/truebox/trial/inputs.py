@@ -18,8 +18,8 @@ from truebox.families.side_files import PADDLE_FILES, PROCESSOR_FILE, SideFiles
 from truebox.formats import journal
 from truebox.frameworks.sources import is_source
 from truebox.media.sources import expand
-from truebox.outputs.guard import RECEIPT, files_in
-from truebox.outputs.kinds import BUNDLE
+from truebox.outputs.guard import files_in
+from truebox.outputs.kinds import BUNDLE, RECEIPT
 from truebox.outputs.locks import hidden_beside
 from truebox.overrides import Overrides, Written
 from truebox.trial.subjects import parse
