@@ -17,8 +17,7 @@ from truebox.exporting import rungs
 from truebox.exporting.outcome import Export, NotExported, Tried
 from truebox.frameworks.process import Failed, dismiss
 from truebox.frameworks.sources import KINDS, ModelSource
-from truebox.gate.rules import ENOUGH_DETECTIONS
-from truebox.gate.verdict import Observed
+from truebox.gate.evidence import ENOUGH_DETECTIONS, ENOUGH_IMAGES, Evidence
 from truebox.overrides import Overrides
 from truebox.pipeline.eager import Eager
 from truebox.trial.choice import MOST_IMAGES
@@ -70,17 +69,15 @@ class Proving:
             self.lab = copy.copy(self._whole)
             self.lab.thin(count)
             self.reference = self.lab.observe(self.eager, doing="Running the eager model")
-            found = self._confident(self.reference)
-            if sum(found) >= 2 * ENOUGH_DETECTIONS or len(found) == len(self._whole.sample.items):
+            found = Evidence.of(self.reference, self.lab.rules.conf)
+            share = min(found.detections / ENOUGH_DETECTIONS, found.images / ENOUGH_IMAGES)  # of what a verdict needs
+            if share >= 2 or len(found.counts) == len(self._whole.sample.items):
                 break
-            count = math.ceil(count * 2 * ENOUGH_DETECTIONS / (sum(found) or ENOUGH_DETECTIONS))
+            count = math.ceil(count * 2 / (share or 1))
         if all(result.error for result in self.reference.results):
             first = self.reference.results[0]
             raise BadInput(f"The eager model ran on none of the images. {first.label}: {first.error}", "Check both.")
-        self._finds_nothing = not any(found)
-
-    def _confident(self, observed: Observed) -> list[int]:
-        return [int((result.detections.scores >= self.lab.rules.conf).sum()) for result in observed.results]
+        self._finds_nothing = not found.detections
 
     def _climb(self, ladder: list[str], to: str, name: str) -> Export:
         tried: list[Tried] = []
