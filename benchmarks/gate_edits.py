@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from truebox.detections import Detections, Result
+from truebox.detections import Detections, Result, joined
 from truebox.pipeline.subject import LOW_CONF, RUN_CONF
 
 Edit = Callable[[Detections, Result, np.random.Generator], Detections]
@@ -35,7 +35,7 @@ class Edited(NamedTuple):
 def edits(reference: Sequence[Result]) -> Iterator[Edited]:
     yield Edited("rows shuffled", "pass", lambda found, _, rng: found[rng.permutation(len(found))])
     yield Edited("boxes rounded to whole pixels", "pass", _boxes(np.rint))
-    yield Edited("boxes truncated to whole pixels", "", _boxes(np.floor))
+    yield Edited("boxes truncated to whole pixels", "pass", _boxes(np.floor))
     yield Edited("corner and size truncated, as in cv::Rect", "", _boxes(_as_rect))
     yield Edited("scores to two decimals", "pass", lambda found, *_: replace(found, scores=found.scores.round(2)))
     for cut in (0.25, 0.4):
@@ -62,7 +62,7 @@ def edits(reference: Sequence[Result]) -> Iterator[Edited]:
         yield Edited(f"boxes shifted by {pixels} px", "", _boxes(lambda boxes, pixels=pixels: boxes + pixels))
     for pixels in (0.5, 1, 2):
         yield Edited(f"corners jittered by {pixels} px", "", _jittered(pixels))
-    yield Edited("padding not undone on 5% of the images", "not pass", _padding_left(reference, 0.05))
+    yield padding_left(reference, 0.05)
 
 
 def _boxes(change: Callable[[np.ndarray], np.ndarray]) -> Edit:
@@ -75,8 +75,7 @@ def _as_rect(boxes: np.ndarray) -> np.ndarray:
 
 
 def _joined(found: Detections, more: Detections) -> Detections:
-    arrays = (np.concatenate([getattr(found, key), getattr(more, key)]) for key in ("boxes", "scores", "class_ids"))
-    return Detections(*arrays, names=found.names)
+    return replace(joined([found, more]), names=found.names)
 
 
 def _invented(per_image: float, score: float) -> Edit:
@@ -135,7 +134,7 @@ def _jittered(pixels: float) -> Edit:
     return lambda found, _, rng: replace(found, boxes=found.boxes + rng.normal(0, pixels, found.boxes.shape))
 
 
-def _padding_left(reference: Sequence[Result], share: float) -> Edit:
+def padding_left(reference: Sequence[Result], share: float) -> Edited:
     """The first few portrait images keep the letterbox's padding on their left."""
     portrait = [result.source for result in reference if (result.height or 0) > (result.width or 0)]
     wrong = set(portrait[: round(share * len(reference))])
@@ -144,4 +143,4 @@ def _padding_left(reference: Sequence[Result], share: float) -> Edit:
         padding = ((result.height or 0) - (result.width or 0)) / 2 if result.source in wrong else 0
         return replace(found, boxes=found.boxes + np.array([padding, 0, padding, 0]))
 
-    return edit
+    return Edited(f"padding not undone on {share:.0%} of the images", "not pass", edit)

@@ -164,10 +164,7 @@ class Nms(Data):
 
 
 class Recipe(Data):
-    """`origin` says where it came from. `class_map`, if given, turns the graph's class i into class_map[i].
-
-    `names_assumed` says that `class_names` are COCO's only because the model has as many classes and names none.
-    """
+    """`origin` says where it came from. `class_map`, if given, turns the graph's class i into class_map[i]."""
 
     family: str
     origin: str = ""
@@ -177,7 +174,6 @@ class Recipe(Data):
     nms: Nms | None = None
     class_map: tuple[int, ...] = ()
     class_names: tuple[str, ...] = ()
-    names_assumed: bool = False
 
     @property
     def output_names(self) -> set[str]:

@@ -19,7 +19,7 @@ from truebox.bundle.manifest import PLAN
 from truebox.errors import BadInput
 from truebox.exporting.export import resolve_graph
 from truebox.formats.documents import read_document
-from truebox.gate.rules import ENOUGH_DETECTIONS
+from truebox.gate.evidence import ENOUGH_DETECTIONS, Evidence, shortage
 from truebox.gate.verdict import Observed, Rules
 from truebox.media.sources import Source
 from truebox.outputs import kinds
@@ -96,11 +96,12 @@ def build_in(lab: Lab, written: str | os.PathLike[str], output: Path, wishes: Wi
         raise BadInput(f"{written} is not an ONNX model.", "Build from the ONNX file that it came from.")
     path = source.subject.path  # of the export, for a model in a framework
     model = resized(lab, source.subject, wishes.size or _size_of(plan), notes)
+    reference, each = _observe_reference(lab, replace(source, subject=model), wishes)
+    if shortage(reference, lab.rules):
+        return Build.too_few(reference, lab.rules, notes)
     if wishes.prepare_only:
-        reference, _ = _observe_reference(lab, replace(source, subject=model), wishes)
         return folder.prepare_only(lab, reference, model, output, wishes, notes)
     with Worker() as spare:
-        reference, each = _observe_reference(lab, replace(source, subject=model), wishes)
         search = Search(lab, spare, reference, wishes, each)
         if plan:
             learns = any(step.name == "int8" for step in plan.rewrites)
@@ -128,6 +129,7 @@ def _observe_reference(lab: Lab, reference: Resolved, wishes: Wishes) -> tuple[O
 
     Returns the seconds for each image too.
     """
+    whole = lab.sample
     if len(lab.everything) > _FEWEST_IMAGES:
         some = lab.everything[:: len(lab.everything) // 10]
         lab.open(reference.subject)
@@ -140,7 +142,12 @@ def _observe_reference(lab: Lab, reference: Resolved, wishes: Wishes) -> tuple[O
     lab.open(reference.subject)
     started = time.monotonic()
     observed = lab.observe(reference, doing="Running the reference")
-    return observed, (time.monotonic() - started) / len(lab.everything)
+    each = (time.monotonic() - started) / len(lab.everything)
+    evidence = Evidence.of(observed, lab.rules.conf)
+    if len(lab.everything) < len(whole.items) and (evidence.shortage() or evidence.detections < 2 * ENOUGH_DETECTIONS):
+        lab.use(whole)  # the images repeat each other, which the estimate could not see
+        observed = lab.observe(reference, doing="Running the reference")
+    return observed, each
 
 
 def _read_plan(path: Path, overrides: Overrides) -> Plan:

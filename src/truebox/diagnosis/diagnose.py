@@ -18,9 +18,10 @@ from truebox.diagnosis.engines.rebuilding import rebuilds
 from truebox.diagnosis.experiments import Experiments, Party, is_quiet
 from truebox.diagnosis.fixing import ENGINE_SUFFIXES, claim_repair, write_repair
 from truebox.diagnosis.pairing import require_one_model, require_same_images, wrong_slots
-from truebox.diagnosis.result import Diagnosis
+from truebox.diagnosis.result import Cause, Diagnosis
 from truebox.diagnosis.search import Search
 from truebox.errors import BadInput
+from truebox.gate.rules import name_conflicts
 from truebox.gate.verdict import Rules
 from truebox.graph import edit, flow
 from truebox.media.sources import Source
@@ -35,6 +36,7 @@ from truebox.trial.canaries import Bundled
 from truebox.trial.inputs import inputs_of, rereadable
 from truebox.trial.lab import Lab, Trial
 from truebox.trial.reading import Resolved
+from truebox.trial.soundness import batch_sizes
 from truebox.trial.verify import resolve_pair, try_pair
 
 _FEW, _MORE = 8, 24
@@ -87,8 +89,14 @@ def diagnose_pair(
             "Give that file as the reference, and the engine as the candidate.",
         )
     trial = try_pair(lab, reference, candidate, batches)
+    if isinstance(candidate.subject, Bundled):  # its graph is searched as a plain one, at the bundle's batch sizes
+        batches = sorted({*batches, *batch_sizes(candidate.subject)})
     verdict = trial.verdict
-    if verdict.passed or (verdict.verdict == "inconclusive" and (verdict.agreement or 0) >= lab.rules.min_agreement):
+    misnamed = _misnamed(trial)
+    agrees = (verdict.agreement or 0) >= lab.rules.min_agreement and verdict.broken in ((), ("names",))
+    if agrees and misnamed:
+        return Diagnosis(trial, misnamed, fix_note="Give the right names with --labels." if output else None)
+    if agrees or "undeclared cut" in verdict.doubts:
         return Diagnosis(trial, fix_note="There is no fault to repair." if output else None)
     if not verdict.detections and not verdict.broken:
         return Diagnosis(trial, fix_note="These images show no fault to repair." if output else None)
@@ -112,6 +120,13 @@ def diagnose_pair(
     return replace(
         rebuilt, causes=tuple(causes[: sum(c.confirmed for c in causes) or None]), ruled_out=around.ruled_out
     )
+
+
+def _misnamed(trial: Trial) -> tuple[Cause, ...]:
+    if (conflicts := name_conflicts(trial.reference, trial.candidate)) is None:
+        return ()
+    repair = "Look the class ids up in the table of names that the model was trained with."
+    return (Cause("class-names", not trial.reference.names_assumed, conflicts, (), repair),)
 
 
 def _is_engine(subject: Subject) -> bool:
@@ -141,6 +156,8 @@ def _search(experiments: Experiments, reference: Resolved, candidate: Resolved, 
         require_same_images(trial, lab.rules)
     causes = causes_of(search)
     layers = search.bench and search.bench.layers
+    if not any(cause.kind == "class-id-space" for cause in causes):  # other ids explain other names
+        causes += _misnamed(trial)
     diagnosis = Diagnosis(trial, causes, ruled_out(search, causes), layers.errors if layers else ())
     if output is None:
         return diagnosis

@@ -44,6 +44,8 @@ class Recognition:
     recipes: tuple[Recipe, ...]
     rewrites: tuple[Step, ...] = ()
     notes: tuple[str, ...] = ()
+    names_assumed: bool = False
+    """Whether the classes have COCO's names only because the model has as many, and names none."""
 
 
 def recognise(path: Path, model: ir.Model, compile: Compile, family: str | None = None) -> Recognition:
@@ -82,11 +84,13 @@ def recognise(path: Path, model: ir.Model, compile: Compile, family: str | None 
     if not takes_bytes and (gain := input_gain(cut.graph, clues.base.tensor)) < FOR_BYTES:
         recipes = [recipe.fed(**_RAW).but(origin=f"{recipe.origin}, but fed 0 to 255") for recipe in recipes]
         notes.append(f"The graph multiplies its input by {gain:.3g}, so it normalises pixels itself.")
+    stated_names = recipes[0].class_names or stored_names(signature.metadata)
     recipes = [_with_names(recipe, clues) for recipe in _distinct(recipes)]
     for name in (*PADDLE_FILES, PROCESSOR_FILE):
         if name not in clues.side_files.seen and side_files.find(name):
             clues.notes.append(f"Ignored {name}: it does not describe this {recipes[0].family} graph.")
-    return Recognition(tuple(recipes), rewrites, tuple(dict.fromkeys(notes + clues.notes)))
+    assumed = recipes[0].class_names != stated_names
+    return Recognition(tuple(recipes), rewrites, tuple(dict.fromkeys(notes + clues.notes)), assumed)
 
 
 def make_runnable(model: ir.Model) -> tuple[ir.Model, tuple[Step, ...]]:
@@ -146,7 +150,7 @@ def _with_names(recipe: Recipe, clues: Clues) -> Recipe:
         clues.notes.append(
             f"The model does not name its {count} classes, so COCO's are assumed. Set them with --labels."
         )
-        return recipe.but(class_names=_COCO_TABLES[count], names_assumed=True)
+        return recipe.but(class_names=_COCO_TABLES[count])
     clues.notes.append("The model does not name its classes, so they go by number. Name them with --labels.")
     return recipe
 

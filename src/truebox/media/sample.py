@@ -86,7 +86,7 @@ def select(
         frames = list(_frames(video, scratch / str(number), wanted))
         for position, frame in enumerate(frames):
             block = hashlib.sha256(f"{number} {position * _BLOCKS // len(frames)}".encode()).digest()
-            key = f"{number} {position}".encode() if copies or scattered else _digest(frame)
+            key = f"{number} {position}".encode() if copies or scattered or frame.error else _digest(frame)
             chosen.setdefault(key, (block, frame))
     return Selection(
         items=tuple(item for _, item in chosen.values()),
@@ -151,7 +151,7 @@ def _frame_count(video: Item) -> int:
 
 
 def _frames(video: Item, folder: Path, wanted: set[int]) -> Iterator[Item]:
-    """The wanted frames as files. A frame or a video that cannot be read is a file that cannot, and so is reported."""
+    """The wanted frames as files, and the first that is damaged. A video that cannot be read is left as an image."""
     from truebox.media.video import frames
 
     assert isinstance(video.content, Path)
@@ -162,12 +162,14 @@ def _frames(video: Item, folder: Path, wanted: set[int]) -> Iterator[Item]:
     damaged = False
     for frame in frames(video.content):
         if frame.index in wanted or (frame.error and not damaged):
-            damaged |= frame.pixels is None
-            path = folder / f"{frame.index}.bmp"
-            path.write_bytes(
-                f"{frame.index}: {frame.error}".encode() if frame.pixels is None else _bitmap(frame.pixels)
-            )
-            yield Item(video.source, f"{video.stem}-{frame.index:06}", path, False, frame.index, frame.timestamp)
+            item = Item(video.source, f"{video.stem}-{frame.index:06}", b"", False, frame.index, frame.timestamp)
+            if frame.pixels is None:
+                damaged = True
+                yield replace(item, error=frame.error)
+            else:
+                path = folder / f"{frame.index}.bmp"
+                path.write_bytes(_bitmap(frame.pixels))
+                yield replace(item, content=path)
 
 
 def _bitmap(pixels: Array) -> bytes:

@@ -44,6 +44,8 @@ class Item:
     is_video: bool = False
     frame: int | None = None
     timestamp: float | None = None
+    error: str | None = None
+    """Why a frame has no content."""
 
 
 def expand(sources: Iterable[Source], *, stems: bool = True) -> Iterator[Item]:

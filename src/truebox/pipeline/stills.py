@@ -21,7 +21,7 @@ class Still(NamedTuple):
 def stills(items: Iterable[Item]) -> Iterator[Still]:
     for item in items:
         if not (item.is_video and isinstance(item.content, Path)):
-            yield Still(item)
+            yield Still(item, item.error)
             continue
         from truebox.media.video import frames
 

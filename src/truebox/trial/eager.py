@@ -59,7 +59,14 @@ def _read(child: Child, path: Path, overrides: Overrides, items: Sequence[Item],
     recipe = with_labels(recipe, overrides.labels)
     notes = tuple(note for note in (*facts.notes, *found.notes) if not (overrides.labels and "--labels" in note))
     subject = Eager(child.source, recipe, signature.outputs, facts.processor, by_recipe=given is not None)
-    return Resolved(child.source.label, subject, recipe, signature, notes)
+    return Resolved(
+        child.source.label,
+        subject,
+        recipe,
+        signature,
+        notes,
+        names_assumed=found.names_assumed and not overrides.labels,
+    )
 
 
 def _outline(child: Child, path: Path, infer: Infer, given: Recipe | None) -> ir.Model:

@@ -14,7 +14,7 @@ from truebox import progress
 from truebox.errors import BadInput
 from truebox.gate.rules import judge
 from truebox.gate.verdict import Observed, Rules, Verdict
-from truebox.media.sample import select
+from truebox.media.sample import Sample, select
 from truebox.media.sources import Item, Source, expand
 from truebox.pipeline.isolated import Isolated
 from truebox.pipeline.models import Compiled, Planned
@@ -64,9 +64,8 @@ class Lab:
         )
         with progress.task("Reading the images"):
             selection = self.worker.call(choose) if any(item.is_video for item in self._offered) else choose()
-            self.sample = sample_of(selection, self.worker)
+            self.use(sample_of(selection, self.worker))
         self._frame_counts = selection.frames
-        self.everything = tuple(range(len(self.sample.items)))
 
     def _scatter_frames(self) -> None:
         """Another program may have skipped frames in step with an even sample, so its results get an uneven one."""
@@ -83,9 +82,12 @@ class Lab:
             warn_of_unused(self._resolved[0][1], [side for side, _ in self._resolved])
 
     def thin(self, limit: int) -> None:
-        """Uses fewer of the images from here on. Earlier observations no longer line up with the sample."""
-        self.sample = self.sample.thinned(limit)
-        self.everything = tuple(range(len(self.sample.items)))
+        """Uses fewer of the images from here on."""
+        self.use(self.sample.thinned(limit))
+
+    def use(self, sample: Sample) -> None:
+        """Uses this sample from here on. Earlier observations no longer line up with it."""
+        self.sample, self.everything = sample, tuple(range(len(sample.items)))
 
     def resolve(self, written: str | os.PathLike[str], overrides: Overrides, like: Resolved | None = None) -> Resolved:
         """A float graph that is asked to run in int8 is quantised, on the tuning images."""
@@ -185,13 +187,13 @@ class Lab:
     def _every_frame(self) -> list[Item]:
         """A frame outside the sample borrows the picture of the one before it, which is read only for its size."""
         sampled = {(item.source, item.frame): item for item in self._sampled_frames()}
-        firsts = {item.source: item for item in reversed(sampled.values())}
+        firsts = {item.source: item for item in reversed(sampled.values()) if not item.error}
         frames = []
         for source in filter(firsts.__contains__, self._frame_counts):
             latest = firsts[source]
             for frame in range(self._frame_counts[source]):
-                latest = sampled.get((source, frame), latest)
-                frames.append(replace(latest, frame=frame))
+                frames.append(sampled.get((source, frame)) or replace(latest, frame=frame))
+                latest = latest if frames[-1].error else frames[-1]
         return frames
 
     def _sampling_note(self) -> list[str]:
@@ -213,5 +215,5 @@ def _described(observed: Observed, side: Resolved) -> Observed:
         ran=replace(observed.ran, detail=detail),
         notes=side.notes + surprises(side, observed.ran),
         recipe=side.recipe_sentence,
-        names_assumed=side.recipe is not None and side.recipe.names_assumed,
+        names_assumed=side.names_assumed,
     )

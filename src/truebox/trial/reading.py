@@ -51,6 +51,7 @@ class Resolved:
     notes: tuple[str, ...] = ()
     precision: Precision | None = None
     provenance: str = ""
+    names_assumed: bool = False
 
     @property
     def is_quantised(self) -> bool:
@@ -110,7 +111,7 @@ def _read(
         shared = like.recipe.renamed(names).but(origin="the reference")
         own_names = stored_names(signature.metadata)
         if own_names and len(own_names) == (class_count(shared) or len(shared.class_names)):
-            shared = shared.but(class_names=own_names, names_assumed=False)  # `run` would print these
+            shared = shared.but(class_names=own_names)  # `run` would print these
         found = Recognition((shared,), () if native else steps)
     elif isinstance(overrides.recipe, Recipe):
         found = Recognition((overrides.recipe,), make_runnable(model)[1])
@@ -135,6 +136,7 @@ def _read(
     notes = tuple(note for note in found.notes if not (overrides.labels and "--labels" in note))
     plan, assumed = with_aipp(plan.but(recipe=recipe), overrides)
     resolved = Resolved(str(path), Planned(path, plan), recipe, signature, notes + assumed)
+    resolved = replace(resolved, names_assumed=found.names_assumed and not overrides.labels)
     return replace(resolved, subject=Compiled(path, plan, recipe)) if native else resolved
 
 
@@ -164,7 +166,7 @@ def with_labels(recipe: Recipe, labels: Path | None) -> Recipe:
             f"{labels} has {len(names)} class names, and the model has {count} classes.",
             "Give one name for each class, in the order of training.",
         )
-    return recipe.but(class_names=names, names_assumed=False)
+    return recipe.but(class_names=names)
 
 
 def same_tensors(first: Signature, second: Signature) -> dict[str, str] | None:

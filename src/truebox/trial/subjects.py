@@ -15,6 +15,7 @@ from truebox import progress
 from truebox.bundle.manifest import is_bundle, read_bundle
 from truebox.errors import BadInput, Crashed
 from truebox.families.classes import class_count
+from truebox.formats.classes import is_coco
 from truebox.formats.kit import is_kit, read_kit
 from truebox.frameworks.sources import KINDS, ModelSource, is_source, kind_of, not_a_source, source_of
 from truebox.media.sources import Item
@@ -57,7 +58,8 @@ def _resolve(
         bundle = read_bundle(path.absolute())
         recipe = with_labels(bundle.compiled.recipe, overrides.labels)
         subject = Bundled(replace(bundle, compiled=replace(bundle.compiled, recipe=recipe)))
-        return Resolved(label, subject, recipe, precision=bundle.compiled.plan.precision)
+        assumed = is_coco(recipe.class_names) and not overrides.labels  # a bundle does not say where its names are from
+        return Resolved(label, subject, recipe, precision=bundle.compiled.plan.precision, names_assumed=assumed)
     if is_kit(path):
         if runtime_name:
             raise BadInput("A kit's runtime is chosen on the device.", f"Leave out @{runtime_name}.")

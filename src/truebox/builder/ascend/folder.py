@@ -119,7 +119,7 @@ def _write_reference(model: Planned, path: Path) -> None:
 
 def _row(run: Run) -> Candidate:
     verdict, ran = run.trial.verdict, run.trial.verdict.candidate
-    brief = "" if verdict.passed else ", ".join(verdict.broken) or "too few detections"
+    brief = verdict.brief
     reason = "" if verdict.passed else " ".join(verdict.reasons)
     return Candidate(
         run.name, ran.runtime, ran.device, ran.precision, verdict.verdict, verdict.agreement, reason=reason, brief=brief
