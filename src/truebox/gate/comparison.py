@@ -155,7 +155,10 @@ class Comparison:
         weights = np.repeat([image.weight for image in self.images], [len(values) for values in by_image])
         if not len(weights):
             return None
-        return float(np.quantile(_joined(by_image), 0.5, weights=weights, method="inverted_cdf"))
+        values = _joined(by_image)
+        order = np.argsort(values)
+        below = np.cumsum(weights[order])
+        return float(values[order][np.searchsorted(below, below[-1] / 2)])
 
     def score_pairs(self) -> tuple[Array, Array]:
         """The partners' scores, as (reference's, candidate's)."""
