@@ -205,7 +205,9 @@ def test_masks_must_overlap_too(rows, broken, words):
 
     verdict = judge(masked(100), masked(rows), Rules())
     assert verdict.broken == broken and words in " ".join(verdict.reasons)
-    assert any("Only one side has masks" in note for note in judge(masked(100), seen(images=10), Rules()).notes)
+    for sides in ((masked(100), seen(images=10)), (seen(images=10, boxes_only=True), masked(100))):
+        assert judge(*sides, Rules()).doubts == ("no masks",)
+    assert judge(masked(100), seen(images=10, boxes_only=True), Rules()).passed
 
 
 def test_the_thresholds_move():

@@ -6,12 +6,13 @@ from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
 
-GATE, MODEL, FRAMEWORK, ASCEND, RESULTS, LIMITS = HEADINGS = (
+GATE, MODEL, FRAMEWORK, ASCEND, RESULTS, BASELINE, LIMITS = HEADINGS = (
     "The gate",
     "In place of what is recognised",
     "For a model in PyTorch or Paddle",
     "For Ascend",
     "For saved results",
+    "The baseline",
     "Limits",
 )
 """Each flag names its heading as its `rich_help_panel`."""

@@ -58,6 +58,7 @@ class SavedResults:
     has_scores: bool
     notes: tuple[str, ...]
     names: tuple[tuple[int, str], ...] = ()
+    boxes_only: bool = False
 
 
 def is_saved_results(path: Path) -> bool:
@@ -114,7 +115,8 @@ def read_results(
             break
     sentence = f"Results were paired with {len(pairing.keys)} of {len(images)} images by {pairing.method}."
     cut = lowest if conf is None else conf
-    return SavedResults(results, reader.FORMAT, sentence, cut, has_scores, tuple(notes), _own_names(rows, ids))
+    own_names, boxes_only = _own_names(rows, ids), reader in (table, kitti)
+    return SavedResults(results, reader.FORMAT, sentence, cut, has_scores, tuple(notes), own_names, boxes_only)
 
 
 def shared_classes(paths: Sequence[Path], names: tuple[str, ...]) -> tuple[str, ...]:

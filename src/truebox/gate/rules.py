@@ -69,6 +69,7 @@ def judge(reference: Observed, candidate: Observed, rules: Rules) -> Verdict:
             verdict = verdict.doubting("other names", f"{conflicts} {hint}")
         else:
             verdict = verdict.failing("names", f"{conflicts} If that is meant, give its names with --labels.")
+    verdict = verdict.doubting("no masks", *_unmatched_masks(reference, candidate))
     for role, side in (("reference", reference), ("candidate", candidate)):
         if side.missing:
             verdict = verdict.doubting(
@@ -256,6 +257,19 @@ def name_conflicts(reference: Observed, candidate: Observed) -> str | None:
     return f"The candidate names its classes otherwise: {listed(conflicts)}." if conflicts else None
 
 
+def _unmatched_masks(reference: Observed, candidate: Observed) -> list[str]:
+    """A candidate whose format holds only boxes is judged as boxes. Otherwise both sides have masks, or neither."""
+    ours, theirs = (
+        {result.detections.masks is not None for result in side.results if len(result.detections)}
+        for side in (reference, candidate)
+    )
+    if True in theirs and ours == {False}:
+        return ["The candidate has masks, and the reference none to compare them with. Give a reference that has."]
+    if True in ours and False in theirs and not candidate.boxes_only:
+        return ["The reference has masks that the candidate lacks. Save them too, or save boxes alone as CSV."]
+    return []
+
+
 def _notes(comparison: Comparison, rules: Rules) -> Iterable[str]:
     if comparison.skipped:
         where = listed(result.label for result, _ in comparison.skipped)
@@ -265,9 +279,6 @@ def _notes(comparison: Comparison, rules: Rules) -> Iterable[str]:
             yield f"The {side}'s detections count from a score of {floor:.2f}, clear of where the other side's end."
     if not comparison.by_score:
         yield "The saved results have no scores, so scores were not compared."
-    masked = {side.found.masks is not None for i in comparison.images for side, _, _ in i.sides() if len(side.found)}
-    if len(masked) == 2:
-        yield "Only one side has masks, so masks were not compared."
     evidence = comparison.evidence
     if evidence.detections < (total := int(evidence.counts.sum())):
         yield f"Images repeat each other, so the reference's {total} detections count as {evidence.detections}."

@@ -11,7 +11,7 @@ from truebox.errors import BadInput, Status
 from truebox.pipeline.subject import RUN_CONF
 from truebox.plan import Ran
 
-Doubt = Literal["too few detections", "missing results", "undeclared cut", "other names"]
+Doubt = Literal["too few detections", "missing results", "undeclared cut", "other names", "no masks"]
 """Why a verdict is inconclusive."""
 
 
@@ -45,6 +45,8 @@ class Observed:
     cut_inferred: bool = False
     """Whether `cut` is only the lowest score that was saved, and not one that the user gave."""
     has_scores: bool = True
+    boxes_only: bool = False
+    """Whether it was saved in a format that cannot hold masks."""
     unsound: tuple[str, ...] = ()
     """Faults seen while running that belong to no one result."""
     notes: tuple[str, ...] = ()

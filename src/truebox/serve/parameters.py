@@ -10,15 +10,18 @@ from typing import Any
 from truebox.pipeline.subject import Settings
 from truebox.serve.limits import Refusal
 
+_SCHEDULING_HINTS = ("priority", "timeout")  # Triton's clients send these, and they change no result
 _NAMES = ("conf", "iou")
 _NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _LONGEST_NUMBER = 40  # characters
 
 
 def request_settings(defaults: Settings, has_nms: bool, parameters: Iterable[tuple[str, object]]) -> Settings:
-    """The server's settings with a request's parameters applied. Any that would have no effect is refused."""
+    """The server's settings with a request's parameters applied. One that cannot be honoured is refused."""
     changes: dict[str, Any] = {}
     for name, value in parameters:
+        if name in _SCHEDULING_HINTS:
+            continue
         if name not in _NAMES:
             raise Refusal(400, f"There is no parameter called {name!r:.80}. A request may set conf and iou.")
         if name in changes:

@@ -176,6 +176,7 @@ class Lab:
                 cut=read.cut,
                 cut_inferred=read.cut is not None and saved.conf is None,
                 has_scores=read.has_scores,
+                boxes_only=read.boxes_only,
                 notes=(read.pairing, *read.notes, *self._sampling_note()),
                 missing=tuple(missing) if saved.covers_every_image else (),
                 names=read.names or _numbered(saved.names),
