@@ -6,6 +6,7 @@ It exits with 1 if a variant that loses over 0.5 mAP passes, if a harmless one d
 from __future__ import annotations
 
 import argparse
+import functools
 import os
 import pickle
 import sys
@@ -68,14 +69,18 @@ def rows(lab: Lab, data: Path, name: str, cache: Path | None) -> Iterator[Row]:
 
     model, items = lab.resolve(data / f"models/{name}.onnx", Overrides()).subject, lab.sample.items
     results = results_of("reference", lambda: run(model, items))
-    scenes = {(result.source, None): scene for result, scene in zip(results, lab.sample.scenes, strict=True)}
-    reference = Observed(results, Ran("reference"), scenes=scenes)
+    looks = {(result.source, None): look for result, look in zip(results, lab.sample.looks, strict=True)}
+    reference = Observed(results, Ran("reference"), looks=looks)
     images = [ImageInfo(result.source, None, result.width, result.height) for result in results]
     truth = read_annotations(data / "coco/instances.json", images, model.names)
 
-    def map_lost(candidate: list[Result], cut: float = 0) -> float:
+    @functools.cache
+    def reference_map(cut: float) -> float:
         trusted = [replace(r, detections=r.detections[r.detections.scores >= cut]) for r in results]
-        return average_precision(truth, trusted, "box")[0] - average_precision(truth, candidate, "box")[0]
+        return average_precision(truth, trusted, "box")[0]
+
+    def map_lost(candidate: list[Result], cut: float = 0) -> float:
+        return reference_map(cut) - average_precision(truth, candidate, "box")[0]
 
     for variant, must_pass, make in runs(model, items, lab.sample.pick(lab.sample.tuning)):
         found = results_of(variant, make)

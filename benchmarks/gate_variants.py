@@ -45,10 +45,8 @@ def runs(model: Planned, items: Sequence[Item], calibration: Sequence[Item]) -> 
     else:
         others = [node.name for node in floating.draft()[0].model.graph if node.op_type not in LAYERS]
         yield "bf16, simulated", True, of(floating.but(runtime="simulated", precision="bf16", options={"keep": others}))
-    layers = list(layers_of(replace(fast, calibration=tuple(calibration)).draft()[0]))
     for name, share in (("int8", 1.0), ("int8, the last 60% of the layers", 0.6), ("int8, the last 30%", 0.3)):
-        plan = fast.plan.then("int8", keep=layers[: round(len(layers) * (1 - share))]).but(precision="int8")
-        yield name, False, of(Planned(model.path, plan, tuple(calibration)))
+        yield name, False, lambda share=share: run(_quantised(fast, share, calibration), items)
     for other in ("nearest", "linear", "cubic", "area"):
         if other != recipe.preprocessing.filter:
             yield f"resize filter: {other}", False, fed(filter=other)
@@ -76,6 +74,14 @@ def _rewritten(model: Planned, *names: str) -> Planned:
             continue
         model = changed
     return model
+
+
+def _quantised(model: Planned, share: float, calibration: Sequence[Item]) -> Planned:
+    """The model with this share of its layers, the last ones, in int8."""
+    model = replace(model, calibration=tuple(calibration))
+    layers = list(layers_of(model.draft()[0]))
+    keep = layers[: round(len(layers) * (1 - share))]
+    return replace(model, plan=model.plan.then("int8", keep=keep).but(precision="int8"))
 
 
 def _compressed(item: Item) -> Item:

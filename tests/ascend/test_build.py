@@ -10,6 +10,7 @@ from tests.ascend import graphs
 from tests.builder.yolos import write_yolo
 from tests.planting import planted
 from truebox.demo import MODEL
+from truebox.demo.scenes import write_scenes
 from truebox.recipe import Preprocessing
 from truebox.runtimes.ascend import driver
 
@@ -32,7 +33,8 @@ def overflowing(tmp_path):
 
 def test_a_bundle_has_gears_and_aipp_and_knows_its_chip(build, cli, cann, photos, tmp_path):
     cann(old_names=True, lacks=["GridSample"])
-    built = build(MODEL, "--runtime", "ascend", "--batch", "1,2,4", "--input", "nv12", "--json")
+    write_scenes(many := tmp_path / "many", 60)  # NV12 costs the demo model some agreement, so the margin needs these
+    built = build(MODEL, "--runtime", "ascend", "--batch", "1,2,4", "--input", "nv12", "--json", images=many)
     assert built.status == 0, built.out
     refused, *_ = built.json["candidates"]
     assert "GridSample" in refused["reason"]

@@ -48,7 +48,7 @@ def test_it_is_recognised_and_run_alone(cli, om, photos):
         [len(json.loads(line)["detections"]) for line in cli("run", *subject, photos, "--conf", "0.6").out.splitlines()]
         for subject in (om, (MODEL,))
     )
-    assert found == expected
+    assert sum(abs(a - b) for a, b in zip(found, expected, strict=True)) <= 1  # NV12 loses a little
     assert sum(found) > 50
     assert "--aipp FILE" in cli("run", om[0], photos).err
 

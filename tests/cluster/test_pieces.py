@@ -48,7 +48,7 @@ def test_an_unreachable_cluster_leaves_the_output_alone(extra, cli, bundle, phot
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{closed.getsockname()[1]}"
-        done = cli("run", bundle, photos, "-o", out, "--ray", address)
+        done = cli("run", bundle, photos, "-o", out, "--force", "--ray", address)
     assert done.status == 4 and f"The Ray cluster at {address} cannot be reached" in done.err
     assert out.read_text() == "earlier"
 

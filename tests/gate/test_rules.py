@@ -13,6 +13,7 @@ from truebox.errors import BadInput
 from truebox.gate.rules import judge, margin
 from truebox.gate.verdict import Observed, Rules
 from truebox.masks import Crop, Masks
+from truebox.media.similarity import Look
 from truebox.plan import Ran
 
 NAMES = ("person", "car", "dog", "cat")
@@ -76,6 +77,7 @@ BAD = {
     "2% of the objects lost": (lambda f, n: f[: 9 if n % 5 == 0 else 10], "losses"),
     "2% more made up": (lambda f, n: f if n % 5 else plus(f, [[0, 800, 120, 920]], 0.29), "losses"),
     "2% of the boxes twice": (lambda f, n: f if n % 5 else f[[*range(10), 9]], "losses"),
+    "2% of the scores crushed": (lambda f, n: f if n % 5 else wobbled(f, f.scores.argmax(), -0.7), "losses"),
     "two of 25 cars lost": (lambda f, n: f[(f.class_ids != 1) | (n > 4)], "losses"),
     "boxes 5% too large": (lambda f, n: grown(f, 1.05), "fit"),
     "a fifth of the boxes 6 px off": (lambda f, n: moved(f, [8, 9], 6), "fit"),
@@ -173,6 +175,7 @@ HARMLESS = {
     ),
     "an NMS flip": (SAME, lambda f, n: plus(f, f.boxes[5:6] + 25, 0.4, f.class_ids[5]) if n % 10 == 0 else f),
     "whole pixels": (SAME, lambda f, n: replace(f, boxes=np.floor(f.boxes))),
+    "a score that fell": (SAME, lambda f, n: f if n else wobbled(f, f.scores.argmax(), -0.7)),
     "rounding noise": (SAME, noisy),
     "padding rows": (SAME, lambda f, n: plus(f, [[0, 0, 0, 0]] * 20, 0)),
     "int32 labels": (SAME, lambda f, n: replace(f, class_ids=f.class_ids.astype(np.int32))),
@@ -275,7 +278,7 @@ def still(change=lambda found, number: found, copies=100, others=0):
     """Copies of one image, and then other images."""
     numbers = [0] * copies + list(range(1, others + 1))
     results = [Result(f"{row}.jpg", None, SIDE, SIDE, change(street(n), row)) for row, n in enumerate(numbers)]
-    return Observed(results, Ran("test"), scenes={(f"{row}.jpg", None): n for row, n in enumerate(numbers)})
+    return Observed(results, Ran("test"), looks={(f"{row}.jpg", None): Look(n, n) for row, n in enumerate(numbers)})
 
 
 def test_repeats_are_one_piece_of_evidence():
@@ -294,6 +297,22 @@ def test_objects_that_move_through_one_scene_are_new_evidence():
         return moved(found[5:6], 0, [number % 10 * 60, number // 10 * 30] * 2)
 
     assert judge(still(walking), still(walking), Rules()).passed
+
+
+def test_a_threshold_that_both_graphs_hold_is_a_cut():
+    def shaken(found, number):
+        found = wobbled(found, slice(None), np.random.default_rng(number).normal(0, 0.015, 10))
+        return found[found.scores >= 0.5]
+
+    assert judge(seen(lambda f, n: f[f.scores >= 0.5]), seen(shaken), Rules()).passed
+    assert not judge(seen(), seen(shaken), Rules())
+
+
+def test_scores_that_are_all_the_same_excuse_nothing():
+    def level(count):
+        return seen(lambda f, n: replace(f, scores=np.full(10, 0.3))[:count], cut=0.3, cut_inferred=True)
+
+    assert judge(level(10), level(10), Rules()).passed and judge(level(10), level(9), Rules()).verdict == "fail"
 
 
 def test_one_crowded_image_is_not_enough():

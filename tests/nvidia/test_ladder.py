@@ -16,6 +16,7 @@ from tests.nvidia.test_driver import RECIPE
 from tests.nvidia.trtexec import batches, trtexec
 from tests.planting import faulty_detr
 from truebox.demo import MODEL
+from truebox.demo.scenes import write_scenes
 from truebox.diagnosis.engines.climbing import climb_from
 from truebox.gate.verdict import Rules
 from truebox.graph.files import load_graph, save_graph
@@ -257,11 +258,14 @@ def test_build_mends_an_engine_unasked(gpu, cli, scenes, tmp_path):
     assert cli("run", bundle, scenes).status == 4
 
 
-def test_int8_is_built_only_once_it_has_passed_on_the_cpu(gpu, cli, scenes, tmp_path):
-    flags = ["--runtime", "tensorrt", "--precision", "int8", "--goal", "latency", "--budget", "1", "--json"]
+def test_int8_is_built_only_once_it_has_passed_on_the_cpu(gpu, cli, tmp_path):
+    flags = ["--runtime", "tensorrt", "--precision", "int8", "--goal", "latency", "--budget", "60", "--json"]
     build = ["build", MODEL, "-o", tmp_path / "m.truebox", *flags, "--images"]
-    (row,) = cli(*build, scenes / "scene-000[0-5].jpg").json["candidates"]  # too few to pass
-    assert row["name"].endswith("on the CPU first") and gpu.events == []
+    write_scenes(scenes := tmp_path / "scenes", 15)
+    (row,) = cli(*build, scenes).json["candidates"]  # too few, once some have calibrated
+    assert (row["runtime"], row["verdict"], gpu.events) == ("onnxruntime", "inconclusive", [])
+    assert row["precision"] == "int8"
+    write_scenes(scenes, 72)
     chosen = cli(*build, scenes).json["chosen"]
     assert (chosen["runtime"], chosen["precision"], len(gpu.events)) == ("tensorrt", "int8", 1)
 

@@ -7,6 +7,7 @@ from truebox.gate.rules import judge
 from truebox.gate.verdict import Observed, Rules
 from truebox.masks import Crop, Masks
 from truebox.media.sample import Sample
+from truebox.media.similarity import Look
 from truebox.media.sources import Item
 from truebox.plan import Ran
 from truebox.trial.lab import Trial
@@ -33,7 +34,8 @@ def tried():
             theirs.append(Result(items[-1].source, None, 960, 720, found[lost:] if index == images - 1 else found))
         reference, candidate = Observed(ours, CPU), Observed(theirs, ran)
         # The trial leaves out the sample's first image, as a calibrated candidate's does.
-        sample = Sample((Item("unused", "unused", b""), *items), (0,), tuple(range(1, images + 1)), images + 1)
+        looks = tuple(Look(index, index) for index in range(images + 1))
+        sample = Sample((Item("unused", "unused", b""), *items), (0,), tuple(range(1, images + 1)), looks, images + 1)
         return sample, Trial(judge(reference, candidate, rules or Rules()), reference, candidate, sample.judging)
 
     return make

@@ -59,4 +59,4 @@ def test_a_near_copy_of_a_tuning_image_never_judges(tmp_path):
     sample = take_sample(list(expand(grainy)), tmp_path)
     assert len(sample.tuning) >= 8 and len(sample.judging) >= 30
     assert not {index // 3 for index in sample.tuning} & {index // 3 for index in sample.judging}
-    assert all(len(set(sample.scenes[start : start + 3])) == 1 for start in range(0, 60, 3))
+    assert all(len(set(sample.looks[start : start + 3])) == 1 for start in range(0, 60, 3))

@@ -22,6 +22,7 @@ from truebox.outputs import kinds
 from truebox.outputs.guard import claim, claim_model, onnx_name, writing
 from truebox.pipeline.models import Compiled, Planned
 from truebox.pipeline.subject import Subject
+from truebox.pipeline.worker import Worker
 from truebox.repair.bench import Setup, scratch_file
 from truebox.repair.change import changed_recipe
 from truebox.runtimes import NATIVE_SUFFIXES, runtime
@@ -67,7 +68,7 @@ def write_repair(
         for repaired in _forms(experiments, lead, reference, candidate, output):
             verdict = on_unseen_images(experiments.setup, repaired)
             if verdict:
-                what = write(repaired, candidate, verdict, output)
+                what = write(repaired, candidate, verdict, output, experiments.setup.lab.worker)
                 return (
                     True,
                     f"The repaired {what} passes, with agreement {verdict.agreement:.3f} on {verdict.images} "
@@ -133,7 +134,7 @@ def on_unseen_images(setup: Setup, repaired: Subject) -> Verdict:
     return judge(trial.reference.pick(unseen), trial.candidate.pick(unseen), setup.lab.rules)
 
 
-def write(repaired: Planned | Compiled, candidate: Resolved, verdict: Verdict, output: Path) -> str:
+def write(repaired: Planned | Compiled, candidate: Resolved, verdict: Verdict, output: Path, worker: Worker) -> str:
     if isinstance(repaired, Compiled) and output.suffix.lower() in ENGINE_SUFFIXES:
         with writing(output, kinds.REPAIR) as draft:
             shutil.copyfile(repaired.path, draft)
@@ -141,7 +142,7 @@ def write(repaired: Planned | Compiled, candidate: Resolved, verdict: Verdict, o
     if isinstance(repaired, Compiled):
         source = candidate.subject.path if isinstance(candidate.subject, Planned) else repaired.path
         machine = Machine.here(repaired.plan.runtime)
-        write_bundle(output, repaired, source, verdict.to_json(), machine, record_canaries(repaired))
+        write_bundle(output, repaired, source, verdict.to_json(), machine, record_canaries(repaired, worker))
         return "bundle"
     for path in sorted(repaired.path.parent.iterdir(), reverse=True):  # weights too large for the file, then the file
         with writing(output if path == repaired.path else output.with_name(path.name), kinds.REPAIR) as draft:

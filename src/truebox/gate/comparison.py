@@ -22,7 +22,7 @@ Grouping = Literal["image", "class", "size", "shape", "via"]
 
 _SIZES = ("small boxes", "medium boxes", "large boxes")
 _SIZE_LIMITS = (32**2, 96**2)
-_LEAST_NOISE = 0.005  # Scores may have been saved with two decimals.
+_FADED_BY_CHANCE = 2
 _UNKNOWN_NOISE = SCORE_TOLERANCE / 2
 
 
@@ -57,6 +57,11 @@ class Judged(NamedTuple):
     size: str
     miss: Miss | None
     lost: bool
+
+    @property
+    def vanished(self) -> bool:
+        """Whether it is lost, and its box is gone too."""
+        return self.lost and self.miss not in (Miss.SCORE, Miss.DUPLICATE)
 
     def groups(self, grouping: Grouping) -> tuple[str, ...]:
         result = self.image.result
@@ -123,15 +128,20 @@ class Comparison:
         return min(shares, default=None)
 
     def lost(self, side: int) -> float:
-        """The share of a side's objects that the other lacks: of all, or averaged over the classes if that is more."""
+        """The share of a side's objects that the other lacks: of all, or averaged over the classes if that is more.
+
+        Where the box is still there, and its score fell or it was doubled, a few are put down to chance.
+        """
         judged = self.sides[side]
         if not judged:
             return 0.0
-        overall, *by_class = (
-            weight([each for each in group if each.lost]) / weight(group)
-            for group in (judged, *grouped(judged, "class").values())
-        )
-        return max(overall, float(np.mean(by_class)))
+        by_class = [
+            weight([each for each in group if each.vanished]) / weight(group)
+            for group in grouped(judged, "class").values()
+        ]
+        vanished = weight([each for each in judged if each.vanished])
+        faded = weight([each for each in judged if each.lost and not each.vanished])
+        return max((vanished + max(0, faded - _FADED_BY_CHANCE)) / weight(judged), float(np.mean(by_class)))
 
     @property
     def fit(self) -> float | None:
@@ -202,7 +212,7 @@ def compare(reference: Observed, candidate: Observed, conf: float) -> Comparison
             images.append(Matched(index, sized, a, b, pair(a, b, by_score=by_score)))
 
     changes = np.abs(_joined([_score_changes(image) for image in images]))
-    noise = max(_LEAST_NOISE, float(np.quantile(changes, 0.99))) if by_score and len(changes) else _UNKNOWN_NOISE
+    noise = float(np.quantile(changes, 0.99)) if by_score and len(changes) else _UNKNOWN_NOISE
     floors = max(conf, cuts[0] + noise), max(conf, cuts[1] + noise)
     evidence = Evidence.of(reference.pick([image.index for image in images]), max(conf, cuts[0]))
     images = [

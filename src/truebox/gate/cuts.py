@@ -9,6 +9,7 @@ from truebox.gate.verdict import Observed
 
 HIGHEST_INFERRED_CUT = 0.4
 """Pipelines commonly save from a score of up to this. Results that start higher may as well have lost the rest."""
+_HIGHEST_SHARED_CUT = 0.5  # Both sides may end at one score, as when a graph holds its own threshold.
 _ABOUT = 0.01  # The lowest score that was kept is a little above the cut.
 
 
@@ -35,7 +36,7 @@ def accepted_cut(side: Observed, other: Observed, conf: float) -> float:
     """
     cut = apparent_cut(side, other)
     declared = side.cut is not None and not side.cut_inferred
-    if declared or cut <= max(conf, apparent_cut(other, side)) + _ABOUT:
+    if declared or cut <= max(conf, min(apparent_cut(other, side), _HIGHEST_SHARED_CUT)) + _ABOUT:
         return cut
     return min(cut, HIGHEST_INFERRED_CUT) if is_inferred(side) else 0.0
 

@@ -9,13 +9,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from truebox.detections import Detections, box_area, joined
-from truebox.gate.matching import PARTNER_IOU, overlaps
+from truebox.gate.matching import overlaps
+from truebox.gate.misses import STRONG
 from truebox.gate.verdict import Observed, Rules
 from truebox.gate.wording import counted
 from truebox.tensors import Array
 
 ENOUGH_DETECTIONS = 50
 ENOUGH_IMAGES = 5
+
+# The IoU from which two boxes are one object: in one scene, and in one view, where only noise or a shake moves it.
+_STAYED_PUT, _SHAKEN = 0.9, 0.3
 
 
 @dataclass(frozen=True)
@@ -32,14 +36,16 @@ class Evidence:
     @classmethod
     def of(cls, reference: Observed, conf: float) -> Evidence:
         confident = [_confident(result.detections, conf) for result in reference.results]
-        rows_by_scene = defaultdict(list)
+        scenes, views = defaultdict(list), defaultdict(list)
         for row, result in enumerate(reference.results):
-            scene = reference.scenes.get((result.source, result.frame))
-            if scene is not None and len(confident[row]):
-                rows_by_scene[scene].append(row)
+            if (look := reference.looks.get((result.source, result.frame))) and len(confident[row]):
+                scenes[look.scene].append(row)
+                views[look.view].append(row)
         weights = np.ones(len(confident))
-        for rows in rows_by_scene.values():
-            weights[rows] = _weights([confident[row] for row in rows])
+        for rows in scenes.values():
+            weights[rows] = _weights([confident[row] for row in rows], _STAYED_PUT)
+        for rows in views.values():
+            weights[rows] = np.minimum(weights[rows], _weights([_steady(confident[row]) for row in rows], _SHAKEN))
         return cls(np.array([len(found) for found in confident]), weights, conf)
 
     @property
@@ -78,13 +84,18 @@ def _confident(found: Detections, conf: float) -> Detections:
     return found[(found.scores >= conf) & np.isfinite(found.boxes).all(axis=1) & (box_area(found.boxes) > 0)]
 
 
-def _weights(images: list[Detections]) -> list[float]:
-    """For the images of one scene: each object's weight of 1 is shared among the images that show it."""
+def _steady(found: Detections) -> Detections:
+    """The strong detections, or else the best. Weak ones come and go with a camera's noise."""
+    return found[found.scores >= min(STRONG, found.scores.max())]
+
+
+def _weights(images: list[Detections], same_iou: float) -> list[float]:
+    """Shares each object's weight of 1 among the images that show it, and gives each image's mean share."""
     objects = Detections.empty()
     shown = []
     for found in images:
         ids = np.full(len(found), -1)
-        seen = overlaps(found, np.arange(len(found)), objects, PARTNER_IOU)
+        seen = overlaps(found, np.arange(len(found)), objects, same_iou)
         closest_last = np.argsort(seen.iou)
         ids[seen.rows[closest_last]] = seen.others[closest_last]
         new = ids < 0

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from truebox.detections import Result
 from truebox.errors import BadInput, Status
+from truebox.media.similarity import Look
 from truebox.pipeline.subject import RUN_CONF
 from truebox.plan import Ran
 
@@ -57,8 +58,8 @@ class Observed:
     names: tuple[tuple[int, str], ...] = ()
     """Each class id with a name that this side gives it."""
     names_assumed: bool = False
-    scenes: Mapping[tuple[str, int | None], int] = field(default_factory=dict)
-    """By source and frame, a number that images which look alike share."""
+    looks: Mapping[tuple[str, int | None], Look] = field(default_factory=dict)
+    """Which images are alike, by their source and frame."""
 
     def pick(self, indices: Sequence[int]) -> Observed:
         return replace(self, results=[self.results[index] for index in indices])

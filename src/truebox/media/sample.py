@@ -29,13 +29,13 @@ _MOST_FRAMES = 300
 class Sample:
     """`items` are all still images, in the order given. `tuning` and `judging` index them.
 
-    A near copy of a tuning image is in neither. Items that show one scene share a number in `scenes`.
+    A near copy of a tuning image is in neither. `looks` says which items are alike.
     """
 
     items: tuple[Item, ...]
     tuning: tuple[int, ...]
     judging: tuple[int, ...]
-    scenes: tuple[int, ...]
+    looks: tuple[similarity.Look, ...]
     offered: int
     """How many images and frames there were, before the limit and with copies."""
 
@@ -49,7 +49,7 @@ class Sample:
             items=tuple(self.pick(kept)),
             tuning=tuple(new for new, old in enumerate(kept) if old in tuning),
             judging=tuple(new for new, old in enumerate(kept) if old in judging),
-            scenes=tuple(self.scenes[old] for old in kept),
+            looks=tuple(self.looks[old] for old in kept),
             offered=self.offered,
         )
 
@@ -98,7 +98,7 @@ def select(
 
 def split(selection: Selection, thumbnails: Array) -> Sample:
     """Sets a third of the images aside for tuning, by their content. No near copy of one of those judges."""
-    groups, looks = selection.groups, similarity.standardised(thumbnails)
+    groups, rows = selection.groups, similarity.standardised(thumbnails)
     wanted = min(_MOST_TUNING, int(len(groups) * _TUNING_SHARE))
     ranked = sorted(groups)
     first_judge = ranked[wanted] if groups else b""
@@ -106,12 +106,12 @@ def split(selection: Selection, thumbnails: Array) -> Sample:
         first_judge = next((group for group in ranked if group > first_judge), first_judge)
     tuning, barred = list[int](), set[int]()
     for index in (index for index, group in enumerate(groups) if group < first_judge):
-        with_copies = barred | similarity.near_copies(looks, index)
+        with_copies = barred | similarity.near_copies(rows, index)
         if len(with_copies) <= len(groups) / 2:
             tuning.append(index)
             barred = with_copies
     judging = tuple(index for index in range(len(groups)) if index not in barred)
-    return Sample(selection.items, tuple(tuning), judging, tuple(similarity.scenes(looks)), selection.offered)
+    return Sample(selection.items, tuple(tuning), judging, tuple(similarity.looks(rows)), selection.offered)
 
 
 def _spread(values: Sequence[T], limit: int | None) -> Sequence[T]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +13,15 @@ from truebox.tensors import Array
 
 _SIDE = 32
 _SAME_SCENE = 0.8  # the least correlation
-_NEAR_COPY = 0.4  # the most that any pixel may differ, in standard deviations
-_MOST_SCENES = 1024
+_SAME_VIEW, _NEAR_COPY = 1.0, 0.4  # the most that any pixel may differ, in standard deviations
+_MOST_KNOWN = 1024
+
+
+class Look(NamedTuple):
+    """Images of one `scene` are alike overall. In those of one `view`, nothing large has moved either."""
+
+    scene: int
+    view: int
 
 
 def thumbnails(contents: Sequence[Content]) -> Array:
@@ -43,21 +51,24 @@ def standardised(rows: Array) -> Array:
     return centred
 
 
-def scenes(rows: Array) -> list[int]:
-    """For each standardised thumbnail, the index of the first that shows its scene.
+def looks(rows: Array) -> list[Look]:
+    """Numbers each standardised thumbnail by the first that shows its scene, and the first that shows its view."""
+    return list(map(Look, _firsts(rows, np.inf), _firsts(rows, _SAME_VIEW)))
 
-    Each is compared with a bounded number of scenes, so the time grows only with the number of images.
+
+def _firsts(rows: Array, tolerance: float) -> list[int]:
+    """For each row, the index of the first that correlates with it, and differs nowhere by more than `tolerance`.
+
+    Each is compared with a bounded number of others, so the time grows only with the number of images.
     """
     firsts: list[int] = []
-    known = np.empty((_MOST_SCENES, rows.shape[1]), np.float32)
+    known = np.empty((_MOST_KNOWN, rows.shape[1]), np.float32)
     found = []
     for index, row in enumerate(rows):
-        correlation = known[: len(firsts)] @ row / len(row)
-        if correlation.max(initial=0) >= _SAME_SCENE:
-            found.append(firsts[int(correlation.argmax())])
-            continue
-        found.append(index)
-        if len(firsts) < _MOST_SCENES:
+        alike = np.flatnonzero(known[: len(firsts)] @ row / len(row) >= _SAME_SCENE)
+        alike = alike[np.abs(known[alike] - row).max(axis=1) <= tolerance]
+        found.append(firsts[alike[0]] if len(alike) else index)
+        if not len(alike) and len(firsts) < _MOST_KNOWN:
             known[len(firsts)] = row
             firsts.append(index)
     return found

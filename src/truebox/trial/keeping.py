@@ -28,7 +28,7 @@ def keep(lab: Lab, compiled: Compiled, source: Path, trial: Trial, output: Path,
     list(running.stream(lab.sample.pick(by_gear.values()), Settings(batch=min(compiled.plan.batch_gears))))
 
 
-def record_canaries(compiled: Compiled, worker: Worker | None = None) -> Canaries | None:
+def record_canaries(compiled: Compiled, worker: Worker) -> Canaries | None:
     """None, with a warning, for a model that shows nothing on generated images by which to check it."""
     with progress.task("Recording the canaries"), Isolated(compiled, worker) as running:
         canaries = running.call(record, compiled)

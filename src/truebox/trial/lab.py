@@ -121,8 +121,8 @@ class Lab:
             stream = running.stream(items, Settings(LOW_CONF, batch=sizes[0] if sizes[1:] else None, strict=True))
             results = list(progress.track(stream, doing, len(items)))
             observed = Observed(results, running.ran, unsound=soundness.deaths(running), names=_numbered(subject.names))
-        scenes = zip(self.sample.items, self.sample.scenes, strict=True)
-        observed = replace(observed, scenes={(item.source, item.frame): scene for item, scene in scenes})
+        looks = zip(self.sample.items, self.sample.looks, strict=True)
+        observed = replace(observed, looks={(item.source, item.frame): look for item, look in looks})
         return _described(observed, side) if isinstance(side, Resolved) else observed
 
     def trial(

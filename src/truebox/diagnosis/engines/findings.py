@@ -127,7 +127,7 @@ def _write_engine(setup: Setup, built: Built, candidate: Resolved, output: Path)
         verdict = on_unseen_images(replace(setup, batches=()) if single else setup, compiled)
         if not verdict:
             return False, f"The repair did not pass on the images that the search did not use. {verdict.reasons[0]}"
-        what = write(compiled, candidate, verdict, output)
+        what = write(compiled, candidate, verdict, output, setup.lab.worker)
     except TrueboxError as error:
         return False, f"The repair could not be written. {error}"
     return True, (
