@@ -59,8 +59,8 @@ def explain(side: Side, partnered: Array, other: Detections, taken: Array, *, by
     kinds[near.rows[same_box & ~free]] = Miss.DUPLICATE
     kinds[near.rows[same_box & same_score & free]] = Miss.MASK
 
-    # A weak score is the least steady, and a weak box may have two classes that are nearly level.
-    traced = np.isin(kinds, (Miss.SCORE, Miss.CLASS)) & (found.scores < STRONG)
+    # A weak box may have two classes that are nearly level, and a runner-up is not always listed.
+    traced = (kinds == Miss.CLASS) & (found.scores < STRONG)
     still_seen = drop <= (1 - _TRACE_SCORE) * found.scores[near.rows]
     traced[near.rows[still_seen & (free | ~same_box)]] = True
     # A model with no NMS has several boxes for one object, whose scores trade off against each other.
