@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from truebox.errors import Unavailable
+from truebox.errors import FailureKind, Unavailable
 from truebox.masks import Masks
 from truebox.tensors import Array
 
@@ -76,7 +76,8 @@ class Result:
     """The outcome for one image or video frame. With an `error`, there are no detections.
 
     `width` and `height` are None when the image could not be read. `timestamp` is a frame's, in seconds.
-    `via` names the gears and the decoding scale that the image went through.
+    `via` names the gears and the decoding scale that the image went through. `error_kind` is that of an `error`
+    that truebox met itself.
     """
 
     source: str
@@ -87,6 +88,7 @@ class Result:
     error: str | None = None
     timestamp: float | None = None
     via: tuple[str, ...] = ()
+    error_kind: FailureKind | None = None
 
     @property
     def label(self) -> str:

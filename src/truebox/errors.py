@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from enum import IntEnum
+from typing import Literal
 
 
 class Status(IntEnum):
@@ -14,6 +16,18 @@ class Status(IntEnum):
     SOME_SOURCES_FAILED = 3
     UNAVAILABLE = 4
     INCONCLUSIVE = 5
+
+
+FailureKind = Literal["unreadable", "not-saved", "refused", "not-finite", "crash", "batch-refused", "batch-differs"]
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Something that went wrong while a model ran. Code acts on its `kind`, and only people read its `message`."""
+
+    kind: FailureKind
+    message: str
+    on_probe: bool = False
 
 
 def installing(extra: str) -> str:
@@ -53,6 +67,14 @@ class Absent(Unavailable):
 
 class Refused(BadInput):
     """A runtime would not compile or run a graph."""
+
+    kind: FailureKind = "refused"
+
+
+class NotFinite(Refused):
+    """A graph gave NaN or infinity."""
+
+    kind: FailureKind = "not-finite"
 
 
 class Declined(BadInput):

@@ -148,9 +148,9 @@ def test_a_detr_cannot_be_resized(cli, photos, tmp_path):
 def test_a_candidate_that_does_not_compile_is_a_row(photos, tmp_path, no_tuning, monkeypatch):
     attempt = Search.attempt
 
-    def sabotaged(self, name, subject, *cost):
+    def sabotaged(self, label, subject, *cost):
         broken = subject.but(rewrites=subject.plan.then("focus-conv").rewrites)
-        return attempt(self, name, broken if "openvino" in name else subject, *cost)
+        return attempt(self, label, broken if subject.plan.runtime == "openvino" else subject, *cost)
 
     monkeypatch.setattr(Search, "attempt", sabotaged)
     built = truebox.build(MODEL, photos, tmp_path / "b", precision="fp32")

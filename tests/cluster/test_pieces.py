@@ -147,12 +147,15 @@ def test_fatal_inputs_in_a_row_are_judged_over_the_run_and_not_in_each_lot():
 
     loaded.running, loaded.settings = Giving(), Settings()
     assert shades(loaded.images(grey([10, 20, 30]))) == [10, 20, 30]
-    (fine,), dead = loaded.images(grey([10])), failure(grey([0])[0], "The worker process exited with status 7.", ())
+    (fine,), dead = (
+        loaded.images(grey([10])),
+        failure(grey([0])[0], "crash", "The worker process exited with status 7.", ()),
+    )
     for before, limit in (([], 5), ([fine], 50)):
         streak = Streak()
         for result in [*before, *[dead] * (limit - 1)]:
             streak.count(result)
-        with pytest.raises(Crashed, match=f"status 7 on each of {limit} inputs"):
+        with pytest.raises(Crashed, match=f"{limit} inputs.*status 7"):
             streak.count(dead)
 
 

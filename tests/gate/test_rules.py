@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from truebox.detections import Detections, Result
-from truebox.errors import BadInput
+from truebox.errors import BadInput, Failure
 from truebox.gate.rules import judge, margin
 from truebox.gate.verdict import Observed, Rules
 from truebox.masks import Crop, Masks
@@ -150,7 +150,7 @@ def test_a_crash_is_unsound_but_an_image_that_neither_can_read_is_left_out():
     assert judge(seen(), with_result(seen(), 5, **lost), Rules()).broken == ("soundness",)
     both = judge(with_result(seen(), 5, **lost), with_result(seen(), 5, **lost), Rules())
     assert both.passed and both.images == 99 and "5.jpg" in both.notes[0]
-    assert judge(seen(), seen(unsound=("It died.",)), Rules()).reasons == ("It died.",)
+    assert judge(seen(), seen(unsound=(Failure("crash", "It died."),)), Rules()).reasons == ("It died.",)
     with pytest.raises(BadInput, match="none of the images"):
         judge(*[with_result(seen(images=1), 0, **lost)] * 2, Rules())
 

@@ -57,7 +57,7 @@ def test_a_bad_timeout_is_bad_input(monkeypatch, value):
 def test_a_crash_on_every_input_stops_early_but_a_burst_of_bad_ones_does_not(isolated, monkeypatch):
     monkeypatch.setattr("truebox.pipeline.streak.Streak.AT_FIRST", 2)  # each input costs two processes
     running = isolated({9: "SIGABRT"})
-    with pytest.raises(Crashed, match="SIGABRT on each of 2 inputs in a row"):
+    with pytest.raises(Crashed, match="2 inputs in a row.*SIGABRT"):
         list(running.stream(grey([9] * 1000), Settings()))
     assert shades(running.stream(grey([1, 9, 9, 2]), Settings())) == [1, None, None, 2]
 

@@ -27,6 +27,8 @@ class Finding:
     advice: str = ""
     certain: bool = True
     block: int = 0
+    suits_nv21: bool = False
+    """Whether it is a warning that NV21 frames would answer."""
 
     @property
     def repair(self) -> str:
@@ -152,7 +154,8 @@ def _colour(op: Op) -> Iterator[Finding]:
     elif op["input_format"] == schema.YUV:
         if op["rbuv_swap_switch"]:
             problem = f"{op.said('rbuv_swap_switch')}. On YUV it exchanges U and V, which is right for NV21 alone."
-            yield _warning("channel-order", problem, "To get BGR from NV12, exchange the matrix's first and last rows.")
+            advice = "To get BGR from NV12, exchange the matrix's first and last rows."
+            yield Finding("channel-order", problem, advice=advice, certain=False, suits_nv21=True)
         if len(given) < len(schema.MATRIX):
             problem = f"{9 - len(given)} of the matrix's 9 entries are left to defaults, which give BGR and not RGB."
             yield _warning("channel-order", problem, "Write all nine.")

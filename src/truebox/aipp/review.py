@@ -77,7 +77,7 @@ def _is_settled(finding: Finding, block: int, needs: Needs) -> bool:
         return False
     if needs.pre:
         return finding.kind in _OF_PIXELS
-    return needs.camera is not None and needs.camera.format == "nv21" and "rbuv_swap_switch" in finding.problem
+    return needs.camera is not None and needs.camera.format == "nv21" and finding.suits_nv21
 
 
 def _placed(file: AippFile, inputs: Sequence[str], tensor: str) -> tuple[int, list[Finding]]:

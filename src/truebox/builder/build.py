@@ -13,7 +13,7 @@ from typing import Unpack
 from truebox.builder.ascend import folder
 from truebox.builder.exploring import explore
 from truebox.builder.outcome import Build
-from truebox.builder.search import Search
+from truebox.builder.search import Label, Search
 from truebox.builder.wishes import Wishes
 from truebox.bundle.manifest import PLAN
 from truebox.errors import BadInput
@@ -105,7 +105,10 @@ def build_in(lab: Lab, written: str | os.PathLike[str], output: Path, wishes: Wi
         search = Search(lab, spare, reference, wishes, each)
         if plan:
             learns = any(step.name == "int8" for step in plan.rewrites)
-            search.attempt("the plan", Planned(path, plan, search.calibration if learns else ()))
+            search.attempt(
+                Label(plan.runtime, plan.precision).then("as the plan says"),
+                Planned(path, plan, search.calibration if learns else ()),
+            )
         else:
             explore(search, model, supports)
     if not search.attempts:

@@ -10,14 +10,13 @@ from dataclasses import replace
 from truebox.builder import shortcuts
 from truebox.builder.mixed import try_int8
 from truebox.builder.preparing import Prepared, prepare
-from truebox.builder.search import Attempt, Search
+from truebox.builder.search import Attempt, Label, Search
 from truebox.pipeline.models import Planned
 from truebox.plan import Precision
 from truebox.repair.mend import mend
 from truebox.runtimes.base import Support
 
 _FLOATS: tuple[Precision, ...] = ("bf16", "fp16", "fp32")  # the likeliest to be fastest first, in case time runs out
-_AS_IT_IS = ", graph as it is"
 
 EXPLORERS: dict[str, str] = {
     "onnxruntime-cuda": "truebox.builder.nvidia:explore",
@@ -42,25 +41,25 @@ def explore_together(search: Search, model: Planned, supports: list[Support]) ->
     supports = supports[::-1]  # the reference's runtime last
     model = model.but(threads=1 if wishes.goal == "throughput" else None)
     tuned = worker.call(prepare, model, wishes, True)
-    _try_runtimes(search, tuned, supports, "")
+    _try_runtimes(search, tuned, supports)
     # Shortcuts are added to the best plan, so there is nothing to add to if an accelerator's still is.
     if search.best and search.best.subject.plan.runtime not in [s.runtime for s in supports]:
         return
     plain = worker.call(prepare, model, wishes, False)
     harmed = search.best is None and wishes.precision != "int8"  # by a rewrite, perhaps
     if harmed:
-        _try_runtimes(search, plain, supports, _AS_IT_IS)
+        _try_runtimes(search, plain, supports, untuned=True)
     _mend_faster(search)
 
     def add(group: Sequence[shortcuts.Shortcut]) -> None:
-        add_shortcuts(search, plain if search.best and _AS_IT_IS in search.best.name else tuned, group)
+        add_shortcuts(search, plain if search.best and search.best.label.untuned else tuned, group)
 
     added_to, level = search.best, search.close(search.attempts)
     add(shortcuts.BEFORE_INT8)
     if wishes.allows("int8") and not tuned.is_quantised:
         _try_int8(search, tuned, supports)
     if plain.is_quantised and not tuned.is_quantised and not harmed:  # it may be at its best as it came
-        _try_runtimes(search, plain, supports, _AS_IT_IS)
+        _try_runtimes(search, plain, supports, untuned=True)
     if added_to is None:
         add(shortcuts.BEFORE_INT8)
     else:
@@ -68,12 +67,12 @@ def explore_together(search: Search, model: Planned, supports: list[Support]) ->
     add(shortcuts.AFTER_INT8)
 
 
-def _try_runtimes(search: Search, prepared: Prepared, supports: list[Support], suffix: str) -> None:
+def _try_runtimes(search: Search, prepared: Prepared, supports: list[Support], untuned: bool = False) -> None:
     for precision in ("int8",) if prepared.is_quantised else _FLOATS:
         for support in supports:
             if precision in support.precisions and search.wishes.allows(precision):
                 subject = prepared.subject.but(runtime=support.runtime, precision=precision)
-                search.attempt(f"{support.runtime} {precision}{suffix}", subject)
+                search.attempt(Label(support.runtime, precision, untuned=untuned), subject)
 
 
 def _try_int8(search: Search, prepared: Prepared, supports: list[Support]) -> None:
@@ -82,14 +81,14 @@ def _try_int8(search: Search, prepared: Prepared, supports: list[Support]) -> No
     bases = []
     for support in (support for support in supports if "int8" in support.precisions):
         if best := search.best_of(a for a in floats if a.subject.plan.runtime == support.runtime):
-            bases.append((search.speed(best), best.name.replace(best.subject.plan.precision, "int8", 1), best.subject))
+            bases.append((search.speed(best), best.label, best.subject))
         else:
             fastest = next(precision for precision in _FLOATS if precision in support.precisions)
             bases.append(
-                (0, f"{support.runtime} int8", prepared.subject.but(runtime=support.runtime, precision=fastest))
+                (0, Label(support.runtime, fastest), prepared.subject.but(runtime=support.runtime, precision=fastest))
             )
-    for _, name, floating in sorted(bases, key=lambda base: -base[0]):
-        try_int8(search, name, floating)
+    for _, label, floating in sorted(bases, key=lambda base: -base[0]):
+        try_int8(search, label, floating)
 
 
 def _try_runner_up(search: Search, leader: Attempt, level: list[Attempt]) -> None:
@@ -101,7 +100,7 @@ def _try_runner_up(search: Search, leader: Attempt, level: list[Attempt]) -> Non
         plan = rival.subject.plan
         if plan.runtime != led.runtime and plan.but(runtime=led.runtime, precision=led.precision) == led:
             subject = best.subject.but(runtime=plan.runtime, precision=plan.precision)
-            search.attempt(rival.name + best.name.removeprefix(leader.name), subject)
+            search.attempt(rival.label.then(*best.label.additions[len(leader.label.additions) :]), subject)
             return
 
 
@@ -109,7 +108,7 @@ def add_shortcuts(search: Search, prepared: Prepared, group: Sequence[shortcuts.
     for shortcut in group:
         if best := search.best:
             for name, plan in shortcut(search, prepared, best.subject.plan):
-                attempt = search.attempt(f"{best.name}, {name}", replace(best.subject, plan=plan))
+                attempt = search.attempt(best.label.then(name), replace(best.subject, plan=plan))
                 if attempt is None or search.passed(attempt):
                     break
 
@@ -125,7 +124,7 @@ def _mend_faster(search: Search) -> None:
         return
     deadline = (time.monotonic() + search.deadline) / 2
     for phrase, subject in repairs_in_time(search, worst, deadline):
-        attempt = search.attempt(f"{worst.name}, {phrase}", subject)
+        attempt = search.attempt(worst.label.then(phrase), subject)
         if attempt is None or search.passed(attempt):
             return
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from truebox import progress
-from truebox.builder.search import Attempt, Search
+from truebox.builder.search import Attempt, Label, Search
 from truebox.detections import Detections, box_iou
 from truebox.errors import TrueboxError
 from truebox.graph.rewrites.int8 import layers_of
@@ -37,11 +37,11 @@ class Group:
     harm: float = 0.0
 
 
-def try_int8(search: Search, name: str, floating: Planned) -> None:
+def try_int8(search: Search, label: Label, floating: Planned) -> None:
     """The search stops once int8 could no longer win on speed."""
     base = replace(floating, calibration=search.calibration)
-    rival = search.best
-    whole = search.attempt(name, quantised(base), _CALIBRATING)
+    rival, name = search.best, str(label.in_int8())
+    whole = search.attempt(label.in_int8(), quantised(base), _CALIBRATING)
     if whole is None or not _promising(search, whole, rival):
         return
     if not search.has_time(f"mixed {name}", 4):
@@ -53,7 +53,7 @@ def try_int8(search: Search, name: str, floating: Planned) -> None:
         except TrueboxError as error:
             logging.getLogger("truebox").warning("The layers could not be ranked for mixed int8. %s", error.message)
     for keep in filter(None, dict.fromkeys(kept_for(groups, share) for share in HARM_LEFT)):
-        attempt = search.attempt(name.replace("int8", f"int8 but {len(keep)} layers", 1), quantised(base, keep))
+        attempt = search.attempt(label.in_int8(len(keep)), quantised(base, keep))
         if attempt is None or not _promising(search, attempt, rival):
             return
 

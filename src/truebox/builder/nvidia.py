@@ -11,7 +11,7 @@ from truebox.builder import shortcuts
 from truebox.builder.exploring import add_shortcuts, repairs_in_time
 from truebox.builder.mixed import HARM_LEFT, kept_for, quantised, ranked_by_harm
 from truebox.builder.preparing import Prepared, Target, prepare
-from truebox.builder.search import Attempt, Search
+from truebox.builder.search import Attempt, Label, Search
 from truebox.errors import BadInput, Crashed
 from truebox.pipeline.models import Planned
 from truebox.plan import Precision, Step
@@ -31,11 +31,11 @@ def explore(search: Search, model: Planned, supports: list[Support]) -> None:
     prepared = worker.call(prepare, model, wishes, True, GPU)
     floats = [precision for precision in _FLOATS if wishes.allows(precision) and not prepared.is_quantised]
     for name in names:
-        _first_to_pass(search, prepared, name, floats, "")
+        _first_to_pass(search, prepared, name, floats)
     if search.best is None and floats:  # a rewrite may have harmed it
         plain = worker.call(prepare, model, wishes, False)
         for name in names:
-            _first_to_pass(search, plain, name, floats[-1:], ", graph as it is")
+            _first_to_pass(search, plain, name, floats[-1:], untuned=True)
         prepared = plain if search.best else prepared
     if wishes.runtime and search.attempts and not any(attempt.trial for attempt in search.attempts):
         with suppress(BadInput, Crashed):  # if it is the GPU that is lacking, the build stops and says so
@@ -43,15 +43,14 @@ def explore(search: Search, model: Planned, supports: list[Support]) -> None:
                 search.lab.open(compiled)
     if not floats and wishes.allows("int8") and "tensorrt" in names:
         if prepared.is_quantised:
-            search.attempt("tensorrt int8", _on(prepared, "tensorrt", "int8"))
+            search.attempt(Label("tensorrt", "int8"), _on(prepared, "tensorrt", "int8"))
         else:
-            _try_int8(search, "tensorrt int8", _on(prepared, "tensorrt", "fp16"))
+            _try_int8(search, Label("tensorrt", "fp16"), _on(prepared, "tensorrt", "fp16"))
     _try_batches(search, prepared)
     add_shortcuts(search, prepared, shortcuts.BEFORE_INT8)
-    if wishes.precision is None and (best := search.best) and best.subject.plan.runtime == "tensorrt":
-        with_float = best.subject.plan.precision
-        if with_float != "int8":
-            _try_int8(search, best.name.replace(with_float, "int8", 1), best.subject)
+    best = search.best if wishes.precision is None else None
+    if best and best.subject.plan.runtime == "tensorrt" and best.subject.plan.precision != "int8":
+        _try_int8(search, best.label, best.subject)
 
 
 def _on(prepared: Prepared, runtime: str, precision: Precision) -> Planned:
@@ -60,17 +59,19 @@ def _on(prepared: Prepared, runtime: str, precision: Precision) -> Planned:
     return prepared.subject.but(runtime=runtime, precision=precision, options={"static_batch": True} if single else {})
 
 
-def _first_to_pass(search: Search, prepared: Prepared, runtime: str, floats: Sequence[Precision], suffix: str) -> None:
+def _first_to_pass(
+    search: Search, prepared: Prepared, runtime: str, floats: Sequence[Precision], untuned: bool = False
+) -> None:
     """A plan that fails gets every repair that cures it, and the race decides among them.
 
     fp32 is tried too unless fp16 passed as it is, since a repair may cost more than fp16 gains.
     """
     for precision in floats:
-        attempt = search.attempt(f"{runtime} {precision}{suffix}", _on(prepared, runtime, precision))
+        attempt = search.attempt(Label(runtime, precision, untuned=untuned), _on(prepared, runtime, precision))
         if attempt is None or search.passed(attempt):
             return
         mended = any(search.passed(other) and other.subject.plan.runtime == runtime for other in search.attempts)
-        if not (mended or suffix):
+        if not (mended or untuned):
             _mend(search, attempt)
 
 
@@ -78,18 +79,19 @@ def _mend(search: Search, failed: Attempt) -> None:
     if failed.trial is None or failed.trial.verdict.verdict != "fail":
         return
     for phrase, subject in repairs_in_time(search, failed, search.deadline if search.best else math.inf):
-        if search.attempt(f"{failed.name}, {phrase}", subject) is None:
+        if search.attempt(failed.label.then(phrase), subject) is None:
             return
 
 
-def _try_int8(search: Search, name: str, floating: Planned) -> None:
+def _try_int8(search: Search, label: Label, floating: Planned) -> None:
     """Each form is gated on the CPU first, which takes seconds. Only one that passes there is built."""
+    name = str(label.in_int8())
     if search.best and not search.has_time(name, 2):
         return
     base = replace(floating, calibration=search.calibration)
-    passing: tuple[str, Planned] | None = None
+    passing: tuple[Label, Planned] | None = None
     with search.in_time(name):
-        screened = Attempt(f"{name}, tried on the CPU first", quantised(base))
+        screened = Attempt(label.in_int8().then("tried on the CPU first"), quantised(base))
         try:
             for keep in _keeps(search, base):
                 subject = quantised(base, keep)
@@ -100,7 +102,7 @@ def _try_int8(search: Search, name: str, floating: Planned) -> None:
         except (BadInput, Crashed) as error:
             screened.trial, screened.problem = None, error.message
         if screened.trial and screened.trial.verdict:
-            passing = name.replace("int8", f"int8 but {len(keep)} layers", 1) if keep else name, subject
+            passing = label.in_int8(len(keep)), subject
         else:
             search.attempts.append(screened)
     if passing:
@@ -124,4 +126,4 @@ def _try_batches(search: Search, prepared: Prepared) -> None:
         return
     options = {key: value for key, value in plan.options.items() if key != "static_batch"}
     plan = (plan if prepared.takes_batches else plan.then("free-batch")).but(batch_gears=(1, _BATCH), options=options)
-    search.attempt(f"{best.name}, batch {_BATCH}", replace(best.subject, plan=plan))
+    search.attempt(best.label.then(f"batch {_BATCH}"), replace(best.subject, plan=plan))

@@ -34,17 +34,42 @@ _CLEARLY_FASTER = 1.02
 """What a candidate that agrees less must gain to be worth it."""
 
 
+@dataclass(frozen=True)
+class Label:
+    """A candidate's name in parts, as in "openvino int8, gears". One that is `untuned` has no rewrites for speed."""
+
+    runtime: str
+    precision: str
+    additions: tuple[str, ...] = ()
+    untuned: bool = False
+
+    def then(self, *additions: str) -> Label:
+        return replace(self, additions=(*self.additions, *additions))
+
+    def in_int8(self, kept: int = 0) -> Label:
+        """The same candidate in int8, but for this many layers."""
+        return replace(self, precision=f"int8 but {kept} layers" if kept else "int8")
+
+    def __str__(self) -> str:
+        untuned = ["graph as it is"] if self.untuned else []
+        return ", ".join((f"{self.runtime} {self.precision}", *untuned, *self.additions))
+
+
 @dataclass(eq=False)
 class Attempt:
     """`problem` says why it has no trial, or why it is out though its trial passed."""
 
-    name: str
+    label: Label
     subject: Planned
     compiled: Compiled | None = None
     trial: Trial | None = None
     problem: str | None = None
     hint: str = ""
     timed: Speed | None = None
+
+    @property
+    def name(self) -> str:
+        return str(self.label)
 
     @property
     def agreement(self) -> float:
@@ -84,11 +109,12 @@ class Search:
         except Expired:
             self.skipped.append(name)
 
-    def attempt(self, name: str, subject: Planned, cost: float = 1) -> Attempt | None:
+    def attempt(self, label: Label, subject: Planned, cost: float = 1) -> Attempt | None:
         """None if there is no time for it. It takes `cost` ordinary attempts. Until one passes, there is time."""
+        name = str(label)
         if self.best and not self.has_time(name, cost):
             return None
-        started, attempt = time.monotonic(), Attempt(name, subject)
+        started, attempt = time.monotonic(), Attempt(label, subject)
         with self.in_time(name):
             try:
                 self._try(attempt)

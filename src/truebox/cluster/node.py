@@ -18,7 +18,7 @@ from truebox.cluster.job import Job
 from truebox.cluster.shipping import Sent, receive
 from truebox.detect import remote
 from truebox.detections import Detections, Result
-from truebox.errors import BadInput, Crashed
+from truebox.errors import BadInput, Crashed, FailureKind
 from truebox.media.sources import Item
 from truebox.pipeline.isolated import Isolated
 from truebox.pipeline.ordered import ordered_map
@@ -74,7 +74,7 @@ class Loaded:
                     copy = Path(folder, f"video{PurePath(item.source).suffix[:9]}")
                     receive(item.pieces, copy) if isinstance(item, Sent) else remote.download(item, copy)
             except BadInput as error:
-                yield failure(replace(item, frame=None), error.message, self.running.subject.names)
+                yield failure(replace(item, frame=None), "unreadable", error.message, self.running.subject.names)
                 return
             plain = Item(item.source, item.stem, copy or item.content, True, item.frame)
             for result in stack.enter_context(closing(self.running.stream([plain], self.settings))):
@@ -162,8 +162,8 @@ class Node(logging.Handler):
         return Page(pickle.dumps(results, pickle.HIGHEST_PROTOCOL), frame, seconds, notes, ran)
 
 
-def failure(item: Item, error: str, names: tuple[str, ...]) -> Result:
-    return Result(item.source, item.frame, None, None, Detections.empty(names), error)
+def failure(item: Item, kind: FailureKind, error: str, names: tuple[str, ...]) -> Result:
+    return Result(item.source, item.frame, None, None, Detections.empty(names), error, error_kind=kind)
 
 
 def _share() -> tuple[int | None, dict[str, list[str]] | None]:

@@ -152,7 +152,7 @@ class Spread(Running):
             item, error = lot.items[0], "The Ray actor died (out of memory?)."
             if item.is_video:
                 item, error = replace(item, frame=item.frame or 0), f"{error} The rest of the video is skipped."
-            lot.advance(pickle.dumps([failure(item, error, self._names)]), None)
+            lot.advance(pickle.dumps([failure(item, "crash", error, self._names)]), None)
         lot.suspected = True
         self._again.extendleft(lost for _, lost in reversed(actor.calls) if lost.items)
 

@@ -17,15 +17,15 @@ _WORTH_A_MENTION = 0.7
 def causes_of(search: Search) -> tuple[Cause, ...]:
     if search.passing:
         lead = min(search.passing, key=_doubt)
-        return _merged([_cause(search, lead, change) for change in lead.changes])
-    closest, leads = search.closest, []
+        return _causes(search, lead)
+    closest, leads = search.closest, tuple[Cause, ...]()
     if closest.reading.loss <= _WORTH_A_MENTION * search.start.reading.loss:
-        leads = [_cause(search, closest, change) for change in closest.changes]
+        leads = _causes(search, closest)
     if leads and closest.reading.loss <= EXACT and not search.bench:
-        return _merged(leads)
+        return leads
     kinds = {cause.kind for cause in leads}
     others = {cause.kind: cause for cause in reversed(list(signs(search))) if cause.kind not in kinds}
-    return (*_merged(leads), *reversed(others.values()))
+    return (*leads, *reversed(others.values()))
 
 
 def ruled_out(search: Search, causes: tuple[Cause, ...]) -> tuple[str, ...]:
@@ -85,15 +85,14 @@ def _nodes(search: Search, lead: Lead, change: Change) -> tuple[str, ...]:
     return tuple(name for name in dict.fromkeys(nodes) if name in known)
 
 
-def _merged(causes: list[Cause]) -> tuple[Cause, ...]:
-    """Two changes of one kind are one cause."""
-    kinds: dict[str, Cause] = {}
-    for cause in causes:
-        if first := kinds.get(cause.kind):
-            finding = first.evidence.split(" Doing ")[0].split(" Undoing ")[0]
-            repair = " ".join(dict.fromkeys((first.repair, cause.repair)))
-            cause = replace(
-                cause, evidence=f"{finding} {cause.evidence}", nodes=first.nodes + cause.nodes, repair=repair
-            )
-        kinds[cause.kind] = cause
-    return tuple(kinds.values())
+def _causes(search: Search, lead: Lead) -> tuple[Cause, ...]:
+    """One cause for each kind of change in the lead."""
+    causes = []
+    for kind in dict.fromkeys(change.kind for change in lead.changes):
+        *earlier, last = changes = [change for change in lead.changes if change.kind == kind]
+        cause = _cause(search, lead, last)
+        evidence = " ".join((*(change.finding for change in earlier), cause.evidence))
+        nodes = tuple(name for change in changes for name in _nodes(search, lead, change))
+        repair = " ".join(dict.fromkeys(change.repair for change in changes))
+        causes.append(replace(cause, evidence=evidence, nodes=nodes, repair=repair))
+    return tuple(causes)

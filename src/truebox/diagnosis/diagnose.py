@@ -208,14 +208,13 @@ def _setup(lab: Lab, reference: Resolved, trial: Trial, batches: Sequence[int], 
         indices = list(dict.fromkeys((*usable[: 2 if tuning else _FEW], *tuning)))[:_FEW]
     if (failing := [index for index in failing if index in usable]) and not set(failing) & set(indices):
         indices.append(failing[0])
-    reasons = " ".join(trial.verdict.reasons)
     return Setup(
         lab,
         whole,
         tuple(indices),
         tuple(dict.fromkeys((*indices, *sorted(tuning))))[:_MORE],
         batches=tuple(sorted(set(batches) - {1})),
-        probes="probe images" in reasons,
+        probes=any(failure.on_probe for failure in trial.verdict.failures),
         used=set(indices),
     )
 

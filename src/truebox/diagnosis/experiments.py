@@ -104,7 +104,7 @@ class Experiments:
         sides = self._retouched(changes, trusted, trial.candidate)
         ours, theirs = (replace(side, names=(), missing=(), cut_inferred=False) for side in sides)
         verdict = judge(ours, theirs, lab.rules)
-        return verdict.failing("soundness", *trial.verdict.reasons) if "soundness" in trial.verdict.broken else verdict
+        return verdict.unsound(*trial.verdict.failures)
 
     def _screen(self, changes: Changes, guesses: Sequence[Change], count: int) -> list[list[Result] | None]:
         on_reference, lab = guesses[0].on_reference, self.setup.lab

@@ -37,8 +37,9 @@ def signs(search: Search) -> Iterator[Cause]:
 def _unsoundness(search: Search) -> Iterator[Cause]:
     reading, bench, verdict = search.start.reading, search.bench, search.experiments.trial.verdict
     symptom, message = reading.symptom, reading.message or verdict.reasons[0]
-    if symptom == "none" and "soundness" in verdict.broken:
-        symptom = "not-finite" if "NaN" in message else "batch-differs" if "At batch" in message else "crash"
+    if symptom == "none" and verdict.failures:
+        seen = verdict.failures[0].kind
+        symptom = seen if seen in ("not-finite", "batch-differs", "batch-refused") else "crash"
     if symptom == "none":
         return
     if symptom == "refused" and bench and (unknown := unknown_nodes(bench.model)):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -75,7 +74,7 @@ class NotProven(TrueboxError):
 class NotExported(TrueboxError):
     """No rung gave a file that does what the eager model does."""
 
-    def __init__(self, label: str, export: Export) -> None:
+    def __init__(self, label: str, export: Export, singles_match: bool = False) -> None:
         lines = [f"{label} cannot be exported faithfully, so nothing was written."]
         told: dict[tuple[str | None, str | None], int] = {}
         for number, attempt in enumerate(export.attempts, 1):
@@ -85,11 +84,11 @@ class NotExported(TrueboxError):
                 lines.append(f"     at {attempt.where}")
         if export.verdict is not None:
             hint = "The raw outputs match and the detections do not, so check the recipe: `truebox inspect` shows it."
-        elif any(re.match(r"At batch (?!1\b)", attempt.problem or "") for attempt in export.attempts):
+        elif singles_match:
             hint = "Single images match. If those are enough, --batch 1 writes a file that takes no others."
         elif any(attempt.where for attempt in export.attempts):
             hint = "Write that line with plain tensor operations. --debug shows the tracebacks."
         else:
             hint = "Look in the model for Python that depends on a tensor's value or shape: if, int(), .item(), NumPy."
         super().__init__("\n".join(lines), hint)
-        self.args, self.export = (label, export), export
+        self.args, self.export = (label, export, singles_match), export

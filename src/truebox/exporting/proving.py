@@ -48,6 +48,7 @@ class Proving:
         self._has_batch = self.subject.recipe.preprocessing.layout != "chw"
         self._batches = sorted({1, *(batches or BATCHES)}) if self._has_batch else [1]
         self.trial: Trial | None = None
+        self._singles_match = False
 
     def first_proven(self, to: str, name: str) -> Export:
         """The export lies in the lab's scratch, under this name, alone in its folder but for its own weights."""
@@ -97,7 +98,8 @@ class Proving:
         if all(isinstance(error, Unavailable) for error in errors):
             raise errors[0]
         verdict = self.trial.verdict if self.trial else None
-        failure = NotExported(self.eager.label, Export(None, tuple(tried), None, verdict, self.eager.recipe_sentence))
+        export = Export(None, tuple(tried), None, verdict, self.eager.recipe_sentence)
+        failure = NotExported(self.eager.label, export, self._singles_match)
         for note in (note for error in errors for note in getattr(error, "__notes__", ())):
             failure.add_note(note)
         raise failure
@@ -108,6 +110,7 @@ class Proving:
         with progress.task(f"Exporting: {tried[-1].name}"):
             made = lab.worker.call(rungs.climb, self.subject, to, rung, target, items, self._batches, singles)
         if made.path is None:
+            self._singles_match |= made.raw.failed_batch > 1
             raise Refused(str(made.raw.fault))
         notes = [*self.eager.notes, *made.raw.notes]
         if not self._has_batch:
@@ -122,6 +125,7 @@ class Proving:
             verdict = replace(verdict, verdict="inconclusive", reasons=(_TIED, *verdict.reasons))
             self.trial = replace(self.trial, verdict=verdict)
         used, offered = len(lab.sample.items), lab.sample.offered
-        notes += [f"{used} of the {offered} images were used."] * (used < offered)
+        if used < offered:
+            notes.append(f"{used} of the {offered} images were used.")
         said = tuple(dict.fromkeys([*notes, *verdict.notes]))
         return Export(made.path, tried, made.raw, verdict, self.eager.recipe_sentence, made.changes, said)

@@ -44,6 +44,7 @@ class Raw:
     shapes: tuple[tuple[tuple[int, ...], ...], ...] = field(default=(), repr=False)
     empty: bool = False
     tied: bool = False
+    failed_batch: int = 1
 
     @property
     def batches(self) -> list[int]:
@@ -107,7 +108,7 @@ def prove(child: Child, recipe: Recipe, exported: Exported, tensors: Iterator[Te
         try:
             got, picks = exported(inputs)
         except Refused as refusal:
-            return Raw(f"At batch {batch} it does not run: {refusal.message}")
+            return Raw(f"At batch {batch} it does not run: {refusal.message}", failed_batch=batch)
         try:
             wanted = child.call("run", inputs=dict(inputs), picks=list(picks))
         except Failed as error:
@@ -119,7 +120,7 @@ def prove(child: Child, recipe: Recipe, exported: Exported, tensors: Iterator[Te
             raise BadInput(f"The eager model itself gives NaN, in {broken}.", "Check its weights.")
         difference = compare(wanted, got, batch, ranked)
         if difference.fault:
-            return Raw(f"At batch {batch}, {difference.fault}.")
+            return Raw(f"At batch {batch}, {difference.fault}.", failed_batch=batch)
         if difference.reordered:
             notes["Tied scores put rows in another order, so rows were paired as sets, and 98% had to match."] = True
         gaps = child.call("gaps")

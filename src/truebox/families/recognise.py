@@ -44,6 +44,8 @@ class Recognition:
     recipes: tuple[Recipe, ...]
     rewrites: tuple[Step, ...] = ()
     notes: tuple[str, ...] = ()
+    name_notes: tuple[str, ...] = ()
+    """Notes that the user's own class names would make idle."""
     names_assumed: bool = False
     """Whether the classes have COCO's names only because the model has as many, and names none."""
 
@@ -85,12 +87,15 @@ def recognise(path: Path, model: ir.Model, compile: Compile, family: str | None 
         recipes = [recipe.fed(**_RAW).but(origin=f"{recipe.origin}, but fed 0 to 255") for recipe in recipes]
         notes.append(f"The graph multiplies its input by {gain:.3g}, so it normalises pixels itself.")
     stated_names = recipes[0].class_names or stored_names(signature.metadata)
-    recipes = [_with_names(recipe, clues) for recipe in _distinct(recipes)]
+    name_notes: list[str] = []
+    recipes = [_with_names(recipe, clues, name_notes) for recipe in _distinct(recipes)]
     for name in (*PADDLE_FILES, PROCESSOR_FILE):
         if name not in clues.side_files.seen and side_files.find(name):
             clues.notes.append(f"Ignored {name}: it does not describe this {recipes[0].family} graph.")
     assumed = recipes[0].class_names != stated_names
-    return Recognition(tuple(recipes), rewrites, tuple(dict.fromkeys(notes + clues.notes)), assumed)
+    return Recognition(
+        tuple(recipes), rewrites, tuple(dict.fromkeys(notes + clues.notes)), tuple(dict.fromkeys(name_notes)), assumed
+    )
 
 
 def make_runnable(model: ir.Model) -> tuple[ir.Model, tuple[Step, ...]]:
@@ -137,7 +142,7 @@ def _distinct(recipes: list[Recipe]) -> list[Recipe]:
     return [recipe for index, recipe in enumerate(recipes) if plain.index(plain[index]) == index]
 
 
-def _with_names(recipe: Recipe, clues: Clues) -> Recipe:
+def _with_names(recipe: Recipe, clues: Clues, notes: list[str]) -> Recipe:
     if recipe.class_names:
         return recipe
     count, names = class_count(recipe), stored_names(clues.signature.metadata)
@@ -147,11 +152,9 @@ def _with_names(recipe: Recipe, clues: Clues) -> Recipe:
         problem = f"there are {len(names)} for {count} classes" if names else "they cannot be read"
         clues.notes.append(f"Ignored the class names in the metadata: {problem}.")
     if count in _COCO_TABLES:
-        clues.notes.append(
-            f"The model does not name its {count} classes, so COCO's are assumed. Set them with --labels."
-        )
+        notes.append(f"The model does not name its {count} classes, so COCO's are assumed. Set them with --labels.")
         return recipe.but(class_names=_COCO_TABLES[count])
-    clues.notes.append("The model does not name its classes, so they go by number. Name them with --labels.")
+    notes.append("The model does not name its classes, so they go by number. Name them with --labels.")
     return recipe
 
 

@@ -11,7 +11,7 @@ from statistics import NormalDist
 from scipy.special import betainc
 
 from truebox.detections import Result
-from truebox.errors import BadInput
+from truebox.errors import BadInput, Failure, FailureKind
 from truebox.formats.classes import plain
 from truebox.gate.comparison import Comparison, Grouping, Judged, compare, grouped, tally, weight
 from truebox.gate.cuts import accepted_cut, apparent_cut, is_inferred
@@ -102,7 +102,7 @@ def _judge_detections(reference: Observed, candidate: Observed, rules: Rules) ->
         recipe=reference.recipe or candidate.recipe,
         classes=tuple(comparison.tallies("class")),
         worst_images=tuple(each for each in comparison.tallies("image")[:10] if each.agreed < each.count),
-    ).failing("soundness", *_errors(comparison.unsound), *candidate.unsound)
+    ).unsound(*_errors(comparison.unsound), *candidate.unsound)
     if agreement is None:
         return verdict.doubting(
             "too few detections", shortage or "No detection is clear of the score at which results were cut."
@@ -159,11 +159,15 @@ def _spread(verdict: Verdict) -> float:
     return math.sqrt(2 * verdict.agreement * (1 - verdict.agreement) / max(1, verdict.detections))
 
 
-def _errors(failed: Sequence[tuple[Result, str]]) -> list[str]:
+def _errors(failed: Sequence[tuple[Result, str]]) -> list[Failure]:
     if not failed:
         return []
     where = listed(result.label for result, _ in failed)
-    return [f"The candidate has no sound result for {counted(len(failed), 'image')} ({where}): {failed[0][1]}"]
+    first, problem = failed[0]
+    kind: FailureKind = first.error_kind or ("crash" if first.error else "not-finite")
+    return [
+        Failure(kind, f"The candidate has no sound result for {counted(len(failed), 'image')} ({where}): {problem}")
+    ]
 
 
 def _agreement(comparison: Comparison, verdict: Verdict, rules: Rules) -> list[str]:

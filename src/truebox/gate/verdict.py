@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from truebox.detections import Result
-from truebox.errors import BadInput, Status
+from truebox.errors import BadInput, Failure, Status
 from truebox.media.similarity import Look
 from truebox.pipeline.subject import RUN_CONF
 from truebox.plan import Ran
@@ -48,7 +48,7 @@ class Observed:
     has_scores: bool = True
     boxes_only: bool = False
     """Whether it was saved in a format that cannot hold masks."""
-    unsound: tuple[str, ...] = ()
+    unsound: tuple[Failure, ...] = ()
     """Faults seen while running that belong to no one result."""
     notes: tuple[str, ...] = ()
     recipe: str | None = None
@@ -104,6 +104,8 @@ class Verdict:
     recipe: str | None = None
     classes: tuple[Tally, ...] = field(default=(), repr=False)
     worst_images: tuple[Tally, ...] = field(default=(), repr=False)
+    failures: tuple[Failure, ...] = field(default=(), repr=False)
+    """How the soundness rule was broken."""
 
     @property
     def passed(self) -> bool:
@@ -129,6 +131,11 @@ class Verdict:
         broken = tuple(dict.fromkeys((*self.broken, rule)))
         return replace(self, verdict="fail", broken=broken, doubts=(), reasons=(*earlier, *reasons))
 
+    def unsound(self, *failures: Failure) -> Verdict:
+        """A copy that also breaks the soundness rule, if there is a failure."""
+        failed = self.failing("soundness", *(failure.message for failure in failures))
+        return replace(failed, failures=(*self.failures, *failures))
+
     def doubting(self, doubt: Doubt, *reasons: str) -> Verdict:
         """A copy that is inconclusive, if there is a reason. A failure stays one."""
         if not reasons or self.verdict == "fail":
@@ -136,4 +143,5 @@ class Verdict:
         return replace(self, verdict="inconclusive", doubts=(*self.doubts, doubt), reasons=(*self.reasons, *reasons))
 
     def to_json(self) -> dict[str, Any]:
-        return {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self).items()}
+        fields = {key: value for key, value in asdict(self).items() if key != "failures"}
+        return {key: list(value) if isinstance(value, tuple) else value for key, value in fields.items()}

@@ -188,7 +188,7 @@ def _score(lab: Lab, side: Resolved, path: Path) -> Scores:
     has_masks = any(result.detections.masks is not None for result in observed.results)
     kinds: list[Kind] = ["box", "mask"] if has_masks and truth.has_masks else ["box"]
     failures = unreadable + [f"{result.label}: {result.error}" for result in observed.results if result.error]
-    notes = [*observed.notes, *truth.notes, *observed.unsound]
+    notes = [*observed.notes, *truth.notes, *(failure.message for failure in observed.unsound)]
     if has_masks and not truth.has_masks:
         notes.append("The annotations do not have a mask for every object, so only boxes were scored.")
     if failures:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from truebox.detections import Detections, Result
-from truebox.errors import BadInput, Refused
+from truebox.errors import BadInput, FailureKind, Refused
 from truebox.frameworks import process
 from truebox.frameworks.process import Child, Failed
 from truebox.frameworks.sources import KINDS, ModelSource
@@ -100,6 +100,7 @@ class _Processed(Pipeline):
 
     def _alone(self, still: Still, recipe: Recipe, settings: Settings) -> Result:
         (item, error), found, width, height = still, Detections.empty(recipe.class_names), None, None
+        kind: FailureKind | None = "unreadable" if error else None
         try:
             if not error:
                 started = time.perf_counter()
@@ -111,8 +112,8 @@ class _Processed(Pipeline):
                 self.seconds["decoding"] += decoded - started
                 self.seconds["inference"] += time.perf_counter() - decoded
         except BadInput as failure:
-            error = failure.message
-        return Result(item.source, item.frame, width, height, found, error, item.timestamp)
+            error, kind = failure.message, failure.kind if isinstance(failure, Refused) else "unreadable"
+        return Result(item.source, item.frame, width, height, found, error, item.timestamp, error_kind=kind)
 
 
 def _detections(answer: dict[str, Any], width: int, height: int, names: tuple[str, ...]) -> Detections:

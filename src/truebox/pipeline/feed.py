@@ -68,7 +68,8 @@ class Feed:
         frame = (item.frame or 0) if item.is_video else item.frame
         if item.is_video and abandon:
             error += " The rest of the video is skipped."
-        return self.settle(Result(item.source, frame, None, None, Detections.empty(names), error), abandon)
+        result = Result(item.source, frame, None, None, Detections.empty(names), error, error_kind="crash")
+        return self.settle(result, abandon)
 
 
 class LiveFeed(Feed):

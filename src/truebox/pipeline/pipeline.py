@@ -18,7 +18,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from truebox.detections import Detections, Result
-from truebox.errors import BadInput, Refused
+from truebox.errors import BadInput, FailureKind, NotFinite, Refused
 from truebox.families.decode import begin_decoding
 from truebox.feeding import feed
 from truebox.media.images import read_picture
@@ -53,6 +53,10 @@ class _Work:
     via: tuple[str, ...] = ()
     finish: Callable[[], Detections] | None = None
     found: Detections | None = None
+    error_kind: FailureKind = "unreadable"
+
+    def fail(self, error: Refused) -> None:
+        self.error, self.error_kind = error.message, error.kind
 
 
 class Pipeline(Running):
@@ -157,7 +161,7 @@ class Pipeline(Running):
             try:
                 work.found = work.finish() if work.finish else work.found
             except Refused as error:
-                work.error = error.message
+                work.fail(error)
         self.seconds["post-processing"] += time.perf_counter() - inferred
         if by_canvas:
             self._portion = min(
@@ -217,17 +221,17 @@ class Pipeline(Running):
             self.seconds["post-processing"] += time.perf_counter() - inferred
             return
         except Refused as error:
-            failure = error.message
+            failure = error
         finally:
             self._streams.give_back(infer)
         if len(group) == 1 or settings.strict:
             for work in group:
-                work.error = failure
+                work.fail(failure)
             return
         for work in group:
             self._detect([work], recipe, settings)
         if not any(work.error for work in group):
-            raise Refused(f"The model runs single images but not {gear} at once. {failure}", "Use --batch 1.")
+            raise Refused(f"The model runs single images but not {gear} at once. {failure.message}", "Use --batch 1.")
 
     def _feed(self, group: list[_Work], gear: int, conf: float = 0.0) -> Tensors:
         padded = group + [group[-1]] * (gear - len(group))
@@ -247,7 +251,8 @@ class Pipeline(Running):
         item, placed = work.item, work.place
         found = Detections.empty(self.recipe.class_names) if work.error or work.found is None else work.found
         width, height = (placed.width, placed.height) if placed else (None, None)
-        return Result(item.source, item.frame, width, height, found, work.error, item.timestamp, work.via)
+        kind = work.error_kind if work.error else None
+        return Result(item.source, item.frame, width, height, found, work.error, item.timestamp, work.via, kind)
 
     def _adjusted(self, settings: Settings) -> Recipe:
         if settings.iou is None:
@@ -311,4 +316,4 @@ def require_numbers(outputs: Tensors) -> None:
     """Minus infinity is allowed: it is how graphs mask logits."""
     for name, array in outputs.items():
         if array.dtype.kind == "f" and not (array < np.inf).all():
-            raise Refused(f"The output {name} holds {'NaN' if np.isnan(array).any() else 'infinity'}.")
+            raise NotFinite(f"The output {name} holds {'NaN' if np.isnan(array).any() else 'infinity'}.")

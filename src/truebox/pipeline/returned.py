@@ -14,7 +14,7 @@ from truebox.formats.saved import SavedResults
 from truebox.media.limits import MAX_PIXELS
 from truebox.media.sources import Item
 from truebox.pipeline.pipeline import require_numbers
-from truebox.pipeline.saved import NOT_SAVED, Replay, Saved
+from truebox.pipeline.saved import Replay, Saved
 from truebox.pipeline.stills import stills
 from truebox.pipeline.subject import LOW_CONF, Settings
 from truebox.placement import place
@@ -49,7 +49,7 @@ class _Decoding(Replay):
         paired: set[int] = set()
         for item, error in stills(items):
             result = self.blank(item, error)
-            if result.error == NOT_SAVED and (number := numbers.get(content_hash(item.content))) is not None:
+            if result.error_kind == "not-saved" and (number := numbers.get(content_hash(item.content))) is not None:
                 result = self._decoded(result, number, max(settings.conf, LOW_CONF))
                 paired.add(number)
             results.append(result)
@@ -60,7 +60,7 @@ class _Decoding(Replay):
                 "Give the very files that `truebox kit` was given. Their names may differ.",
             )
         notes = []
-        if others := sum(result.error == NOT_SAVED for result in results):
+        if others := sum(result.error_kind == "not-saved" for result in results):
             notes.append(f"The kit does not hold {others} of these images.")
         pairing = f"{len(paired)} of the kit's {len(images)} images were paired with these by content."
         self.read = SavedResults(list(results), "kit", pairing, None, True, tuple(notes))
@@ -74,12 +74,14 @@ class _Decoding(Replay):
         if too_large or placement != kit.manifest.images[number].placement:
             raise BadInput(f"The kit {kit.folder} does not place {blank.label} as its recipe does.", "Make a new kit.")
         if number in kit.record.errors:
-            return replace(blank, error=f"On the device: {kit.record.errors[number]}")
+            return replace(blank, error=f"On the device: {kit.record.errors[number]}", error_kind="refused")
         outputs = kit.outputs(number)
         try:
             require_numbers(outputs)
-            return replace(blank, detections=decode(self._recipe, outputs, 0, placement, conf), error=None)
+            return replace(
+                blank, detections=decode(self._recipe, outputs, 0, placement, conf), error=None, error_kind=None
+            )
         except Refused as error:
-            return replace(blank, error=error.message)
+            return replace(blank, error=error.message, error_kind=error.kind)
         except (ValueError, LookupError) as error:  # shapes that no graph of this recipe gives
-            return replace(blank, error=f"The outputs do not fit the recipe: {error}")
+            return replace(blank, error=f"The outputs do not fit the recipe: {error}", error_kind="refused")

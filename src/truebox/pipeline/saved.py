@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from truebox.detections import Detections, Result
-from truebox.errors import BadInput
+from truebox.errors import BadInput, FailureKind
 from truebox.formats.pairing import ImageInfo
 from truebox.formats.saved import SavedResults, read_results
 from truebox.media.images import picture_size
@@ -17,7 +17,7 @@ from truebox.pipeline.stills import stills
 from truebox.pipeline.subject import Running, Settings
 from truebox.plan import Ran
 
-NOT_SAVED = "The saved results do not include this image."
+_NOT_SAVED = "The saved results do not include this image."
 
 
 @dataclass(frozen=True)
@@ -72,4 +72,5 @@ class Replay(Running):
         except BadInput as unreadable:
             error = unreadable.message
         nothing = Detections.empty(self._saved.names)
-        return Result(item.source, item.frame, *size, nothing, error or NOT_SAVED, item.timestamp)
+        kind: FailureKind = "unreadable" if error else "not-saved"
+        return Result(item.source, item.frame, *size, nothing, error or _NOT_SAVED, item.timestamp, error_kind=kind)

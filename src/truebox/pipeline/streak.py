@@ -5,8 +5,6 @@ from __future__ import annotations
 from truebox.detections import Result
 from truebox.errors import Crashed
 
-_DEATHS = ("The worker process ", "The Ray actor ")  # how the error of an input that killed a process begins
-
 
 class Streak:
     """Ends a run in which input after input kills a process.
@@ -20,13 +18,13 @@ class Streak:
         self.length, self._limit = 0, self.AT_FIRST
 
     def count(self, result: Result) -> Result:
-        if not (result.error and result.error.startswith(_DEATHS)):
+        if result.error_kind != "crash":
             self.length, self._limit = 0, self._limit if result.error else self.LATER
             return result
         self.length += 1
         if self.length >= self._limit:
             raise Crashed(
-                f"{result.error.partition('.')[0]} on each of {self.length} inputs in a row.",
+                f"Each of {self.length} inputs in a row killed its process. {result.error}",
                 "The model or its runtime is at fault, not the images: try another runtime.",
             ) from None
         return result

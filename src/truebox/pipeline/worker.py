@@ -39,14 +39,10 @@ _UNREAD_LIMIT = 64  # messages; beyond it the worker waits for a slow consumer
 class Died(Crashed):
     """The worker is gone. `cause` is a signal's name, an exit status, or how long it was silent."""
 
-    def __init__(self, cause: str, hint: str = "") -> None:
+    def __init__(self, cause: str, hint: str = "", hung: bool = False) -> None:
         super().__init__(f"The worker process {cause}.", hint)
-        self.args = (cause, hint)
-        self.cause = cause
-
-    @property
-    def hung(self) -> bool:
-        return self.cause.startswith("hung")
+        self.args = (cause, hint, hung)
+        self.cause, self.hung = cause, hung
 
 
 class Expired(Exception):
@@ -265,7 +261,7 @@ def _stop(
 
 
 def _hang(seconds: float) -> Died:
-    return Died(f"hung for {seconds:.0f} s", f"If it is only slow, raise {TIMEOUT_VARIABLE}.")
+    return Died(f"hung for {seconds:.0f} s", f"If it is only slow, raise {TIMEOUT_VARIABLE}.", hung=True)
 
 
 def _cause(status: int) -> str:

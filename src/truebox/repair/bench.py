@@ -81,10 +81,11 @@ class Setup:
         except TrueboxError as error:
             return Reading(2.0, symptom="refused", message=error.message)
         loss = distance(expected, observed, rules.conf)
-        if errors := [result.error for result in observed.results if result.error]:
-            if "NaN" in errors[0] or "infinity" in errors[0]:
-                return Reading(loss + 0.5, symptom="not-finite", message=errors[0])
-            return Reading(loss + 1, symptom="refused" if len(errors) == len(indices) else "crash", message=errors[0])
+        if failed := [result for result in observed.results if result.error]:
+            message = failed[0].error or ""
+            if failed[0].error_kind == "not-finite":
+                return Reading(loss + 0.5, symptom="not-finite", message=message)
+            return Reading(loss + 1, symptom="refused" if len(failed) == len(indices) else "crash", message=message)
         if unsound := next(self._unsound(subject, self.lab.sample.pick(indices), observed), None):
             return replace(unsound, loss=loss + unsound.loss)
         verdict = judge(expected, observed, rules)
@@ -104,9 +105,9 @@ class Setup:
                 yield Reading(1.0, symptom="batch-refused", message=failure)
             elif distance(alone, replace(alone, results=results), self.lab.rules.conf) > _BATCH_NOISE:
                 yield Reading(1.0, symptom="batch-differs")
-        if self.probes and (reasons := soundness.on_probes(running, items, alone)):
-            overflows = "NaN" in reasons[0] or "infinity" in reasons[0]
-            yield Reading(1.0, symptom="not-finite" if overflows else "crash", message=reasons[0])
+        if self.probes and (failures := soundness.on_probes(running, items, alone)):
+            overflows = failures[0].kind == "not-finite"
+            yield Reading(1.0, symptom="not-finite" if overflows else "crash", message=failures[0].message)
 
 
 class Bench:

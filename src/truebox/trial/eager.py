@@ -57,7 +57,7 @@ def _read(child: Child, path: Path, overrides: Overrides, items: Sequence[Item],
         trusted = like.recipe.nms if like and like.recipe else None
         recipe = recipe.but(nms=recipe.nms.but(iou=trusted.iou if trusted else facts.nms_iou))
     recipe = with_labels(recipe, overrides.labels)
-    notes = tuple(note for note in (*facts.notes, *found.notes) if not (overrides.labels and "--labels" in note))
+    notes = (*facts.notes, *found.notes, *(() if overrides.labels else found.name_notes))
     subject = Eager(child.source, recipe, signature.outputs, facts.processor, by_recipe=given is not None)
     return Resolved(
         child.source.label,

@@ -18,7 +18,7 @@ from truebox.media.sample import Sample, select
 from truebox.media.sources import Item, Source, expand
 from truebox.pipeline.isolated import Isolated
 from truebox.pipeline.models import Compiled, Planned
-from truebox.pipeline.saved import NOT_SAVED, Saved
+from truebox.pipeline.saved import Saved
 from truebox.pipeline.subject import LOW_CONF, Settings, Subject
 from truebox.pipeline.worker import Worker
 from truebox.runtimes import int8_form
@@ -143,7 +143,7 @@ class Lab:
         indices = self.sample.judging if isinstance(subject, Planned | Compiled) and subject.tuned else self.everything
         observed, trusted = self.observe(candidate, indices, doing), reference.pick(indices)
         if isinstance(subject, Saved):
-            listed = [row for row, result in enumerate(observed.results) if result.error != NOT_SAVED]
+            listed = [row for row, result in enumerate(observed.results) if result.error_kind != "not-saved"]
             if not listed:
                 raise BadInput(f"{subject.path} has a result for none of the images used.", "Give its own images.")
             observed, trusted = observed.pick(listed), trusted.pick(listed)
@@ -153,12 +153,12 @@ class Lab:
         smallest, *larger = soundness.batch_sizes(subject)
         others = sorted({*batches, *(() if isinstance(subject, Planned) else larger)} - {smallest})
         for batch in others:
-            reasons = soundness.in_batches(running, items, observed, trusted if verdict else None, batch, self.rules)
-            verdict = verdict.failing("soundness", *reasons)
+            failures = soundness.in_batches(running, items, observed, trusted if verdict else None, batch, self.rules)
+            verdict = verdict.unsound(*failures)
         for batch in (smallest, *(size for size in larger if size in others)) if larger else (None,):
             if "soundness" not in verdict.broken:
                 with progress.task("Trying awkward images"):
-                    verdict = verdict.failing("soundness", *soundness.on_probes(running, items, trusted, batch))
+                    verdict = verdict.unsound(*soundness.on_probes(running, items, trusted, batch))
         return Trial(verdict, trusted, observed, indices)
 
     def _replay(self, saved: Saved, items: Sequence[Item]) -> Observed:
@@ -169,7 +169,7 @@ class Lab:
             results = {(r.source, r.frame): r for r in replay.stream(offered, Settings(conf=0))}
             read = replay.read
             assert read is not None
-            missing = [result.label for result in results.values() if result.error == NOT_SAVED]
+            missing = [result.label for result in results.values() if result.error_kind == "not-saved"]
             return Observed(
                 [results.get((item.source, item.frame)) or replay.blank(item) for item in items],
                 replay.ran,

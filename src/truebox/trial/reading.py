@@ -133,7 +133,7 @@ def _read(
         with Planned(path, plan.but(runtime="onnxruntime", precision="fp32")).open() as reference:
             recipe = choose(reference.engine, plan, found.recipes, items)
     recipe = with_labels(recipe, overrides.labels)
-    notes = tuple(note for note in found.notes if not (overrides.labels and "--labels" in note))
+    notes = found.notes if overrides.labels else (*found.name_notes, *found.notes)
     plan, assumed = with_aipp(plan.but(recipe=recipe), overrides)
     resolved = Resolved(str(path), Planned(path, plan), recipe, signature, notes + assumed)
     resolved = replace(resolved, names_assumed=found.names_assumed and not overrides.labels)

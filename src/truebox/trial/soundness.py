@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from truebox import progress
-from truebox.errors import Crashed, Refused
+from truebox.errors import Crashed, Failure, Refused
 from truebox.gate.rules import judge
 from truebox.gate.verdict import Observed, Rules
 from truebox.media.images import read_picture
@@ -22,8 +22,10 @@ from truebox.trial.canaries import Bundled
 CRASH = "input-dependent-crash"
 
 
-def deaths(running: Isolated) -> tuple[str, ...]:
-    return tuple(f"The worker process {cause}, though no image did that alone." for cause in set(running.unexplained))
+def deaths(running: Isolated) -> tuple[Failure, ...]:
+    """The worker's deaths that no single image repeated."""
+    causes = set(running.unexplained)
+    return tuple(Failure("crash", f"The worker process {cause}, though no image did that alone.") for cause in causes)
 
 
 def batch_sizes(subject: Subject) -> list[int]:
@@ -34,7 +36,7 @@ def batch_sizes(subject: Subject) -> list[int]:
 
 def in_batches(
     running: Isolated, items: Sequence[Item], alone: Observed, reference: Observed | None, batch: int, rules: Rules
-) -> list[str]:
+) -> list[Failure]:
     """Runs different images in each slot, with blank ones among them, and compares with the results `alone`.
 
     Two differences that each pass can add up, so the results are held to the `reference` too, if there is one.
@@ -53,7 +55,7 @@ def in_batches(
         stream = running.stream([blank if i is None else items[i] for i in order], replace(settings, batch=batch))
         results = list(progress.track(stream, f"Running batches of {batch}", len(order)))
     except (Refused, Crashed) as error:
-        return [f"At batch {batch}: {error}"]
+        return [Failure("batch-refused", f"At batch {batch}: {error}")]
     in_slots = [replace(result, via=(f"slot {place % batch}",)) for place, result in enumerate(results)]
     expected = replace(alone, results=[nothing if i is None else alone.results[i] for i in order])
     verdict = judge(expected, Observed(in_slots, alone.ran, unsound=deaths(running)), rules)
@@ -62,28 +64,33 @@ def in_batches(
     if any(i is None and (result.detections.scores > limit).any() for i, result in zip(order, results, strict=True)):
         reasons.append("A blank image gets detections that it does not get alone.")
     if reasons:
-        return [f"At batch {batch}, against the same images run alone: {reasons[0]}", *reasons[1:]]
+        reasons[0] = f"At batch {batch}, against the same images run alone: {reasons[0]}"
+        return [Failure("batch-differs", reason) for reason in reasons]
     if reference is None:
         return []
     real = [place for place, index in enumerate(order) if index is not None]
     verdict = judge(
         reference.pick([i for i in order if i is not None]), replace(alone, results=results).pick(real), rules
     )
-    return [f"At batch {batch}: {reason}" for reason in verdict.reasons] if verdict.verdict == "fail" else []
+    if verdict.verdict != "fail":
+        return []
+    return [Failure("batch-differs", f"At batch {batch}: {reason}") for reason in verdict.reasons]
 
 
-def on_probes(running: Isolated, items: Sequence[Item], reference: Observed, batch: int | None = None) -> list[str]:
+def on_probes(running: Isolated, items: Sequence[Item], reference: Observed, batch: int | None = None) -> list[Failure]:
+    """Runs the images that break detectors in the field."""
     failed = []
     try:
         for result in running.stream(probe_items(items, reference), Settings(LOW_CONF, batch=batch, strict=True)):
             if result.error:
                 failed.append(result)
     except Crashed as error:
-        return [f"The candidate fails on the probe images ({CRASH}): {error.message}"]
+        return [Failure("crash", f"The candidate fails on the probe images ({CRASH}): {error.message}", on_probe=True)]
     if not failed:
         return list(deaths(running))
     names = ", ".join(result.source for result in failed)
-    return [f"The candidate fails on probe images ({CRASH}): {names}. {failed[0].error}"]
+    message = f"The candidate fails on probe images ({CRASH}): {names}. {failed[0].error}"
+    return [Failure(failed[0].error_kind or "crash", message, on_probe=True)]
 
 
 def probe_items(items: Sequence[Item], reference: Observed) -> Iterator[Item]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Unpack
 
 from truebox.bundle.manifest import sha256
-from truebox.errors import BadInput, Crashed, Refused
+from truebox.errors import BadInput, Crashed, Failure, Refused
 from truebox.families.classes import class_count
 from truebox.formats.saved import require_comparable, shared_classes
 from truebox.gate.verdict import Observed, Rules, Verdict
@@ -74,7 +74,7 @@ def try_pair(lab: Lab, reference: Resolved, candidate: Resolved, batches: Sequen
         nothing = Observed([], Ran("nothing"))
         verdict = Verdict("fail", None, None, None, 0, 0, (), trusted.ran, nothing.ran, recipe=trusted.recipe)
         return Trial(
-            verdict.failing("soundness", f"The candidate does not run: {error}"), trusted.pick(()), nothing, ()
+            verdict.unsound(Failure("refused", f"The candidate does not run: {error}")), trusted.pick(()), nothing, ()
         )
 
 

@@ -11,7 +11,7 @@ from truebox.builder import shortcuts
 from truebox.builder.ascend.rehearsing import Rehearsal, Run, for_chip
 from truebox.builder.exploring import add_shortcuts
 from truebox.builder.preparing import Prepared
-from truebox.builder.search import Attempt, Search
+from truebox.builder.search import Attempt, Label, Search
 from truebox.errors import BadInput, Unavailable
 from truebox.pipeline.models import Planned
 from truebox.runtimes.ascend import atc, chips
@@ -39,7 +39,9 @@ def explore(search: Search, model: Planned, supports: list[Support]) -> None:
         search.notes.append(f"ascend was not tried. {error}")
         return
     if not proof.trial.verdict.passed:
-        search.attempts.append(Attempt(f"for ascend, on {proof.name}", proof.subject, trial=proof.trial))
+        search.attempts.append(
+            Attempt(Label("ascend", "graph").then(f"on {proof.name}"), proof.subject, trial=proof.trial)
+        )
         search.notes.append("ATC was not run, since the graph for it does not pass on the CPU.")
         return
     for attempt in _ladder(search, rehearsal, proof, chip):
@@ -55,10 +57,10 @@ def explore(search: Search, model: Planned, supports: list[Support]) -> None:
 def _ladder(search: Search, rehearsal: Rehearsal, proof: Run, chip: str) -> Iterator[Attempt]:
     subject, device = proof.subject, search.wishes.device
     for mode in (mode for mode, precision in MODES.items() if search.wishes.allows(precision)):
-        attempt = search.attempt(name := f"ascend {mode}", for_chip(subject, chip, mode, device))
+        attempt = search.attempt(label := Label("ascend", mode), for_chip(subject, chip, mode, device))
         if attempt and subject is proof.subject and (older := _for_older_cann(subject, attempt)):
             subject = older
-            attempt = search.attempt(name := f"{name}, older operators", for_chip(subject, chip, mode, device))
+            attempt = search.attempt(label := label.then("older operators"), for_chip(subject, chip, mode, device))
         if attempt is None:
             return
         yield attempt
@@ -67,8 +69,8 @@ def _ladder(search: Search, rehearsal: Rehearsal, proof: Run, chip: str) -> Iter
             with search.in_time("choosing nodes to keep in fp32"):
                 _, repaired = rehearsal.in_half(subject, time.monotonic() + max(_REHEARSING, search.budget / 4))
             if repaired:
-                phrase = repaired.name.partition(", ")[2]
-                if kept := search.attempt(f"{name}, {phrase}", for_chip(repaired.subject, chip, mode, device)):
+                kept = search.attempt(label.then(repaired.repair), for_chip(repaired.subject, chip, mode, device))
+                if kept:
                     yield kept
 
 

@@ -58,7 +58,7 @@ def _precision(rehearsal: Rehearsal, proof: Run) -> tuple[Planned, str]:
         return proof.subject, "force_fp16"
     warning = "Rounded to fp16 on the CPU, the graph fails the gate"
     if repaired:
-        rehearsal.notes.append(f"{warning}. The folder has the repair that passes: {repaired.name.partition(', ')[2]}.")
+        rehearsal.notes.append(f"{warning}. The folder has the repair that passes: {repaired.repair}.")
         return repaired.subject, "force_fp16"
     if wishes.precision:
         rehearsal.notes.append(f"{warning}, so expect it to fail on the chip. Leave out --precision.")

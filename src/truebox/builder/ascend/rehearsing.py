@@ -33,6 +33,7 @@ class Run:
     name: str
     subject: Planned
     trial: Trial
+    repair: str = ""
 
 
 @dataclass
@@ -72,7 +73,7 @@ class Rehearsal:
         if plain.trial.verdict.verdict == "fail":
             for phrase, repaired in mend(self.lab, self.reference, rounded, plain.trial, deadline):
                 if (run := self._run(f"simulated fp16, {phrase}", repaired, gears=False)).trial.verdict.passed:
-                    return plain, run
+                    return plain, replace(run, repair=phrase)
         return plain, None
 
     def _run(self, name: str, subject: Planned, gears: bool = True) -> Run:

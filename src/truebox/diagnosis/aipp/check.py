@@ -15,7 +15,7 @@ from truebox.aipp.review import Review, review
 from truebox.aipp.writing import require_possible, write
 from truebox.diagnosis.aipp.model import Model
 from truebox.diagnosis.result import Cause, Diagnosis
-from truebox.errors import BadInput, Declined
+from truebox.errors import BadInput, Declined, Failure
 from truebox.gate.verdict import Observed, Verdict
 from truebox.outputs import kinds
 from truebox.outputs.guard import writing
@@ -85,8 +85,8 @@ class Check:
             self.findings = cure[0]
             return self._repaired(trial, cure[1], cure[2], output)
         verdict, note = trial.verdict, "The file has no mistake to repair." if output else None
-        if any(reason.startswith("At batch") for reason in verdict.reasons):
-            kind = "batch-wrong" if any("run alone" in reason for reason in verdict.reasons) else "baked-shape"
+        if in_batches := {failure.kind for failure in verdict.failures} & {"batch-differs", "batch-refused"}:
+            kind = "batch-wrong" if "batch-differs" in in_batches else "baked-shape"
             evidence = "AIPP treats each image alike, so a fault that needs a batch is in the graph."
             repair = "Run `truebox diagnose` on the model against itself, with --batch and --fix."
             return self._diagnosis(trial, (Cause(kind, False, evidence, (), repair),), fix_note=note)
@@ -153,7 +153,9 @@ class Check:
             raise BadInput(f"The model cannot be given other batch sizes. {error.message}", error.hint) from None
         except BadInput as error:
             trial = self._not_run()
-            verdict = trial.verdict.failing("soundness", f"The model cannot run behind this file. {error.message}")
+            verdict = trial.verdict.unsound(
+                Failure("refused", f"The model cannot run behind this file. {error.message}")
+            )
             return replace(trial, verdict=verdict)
 
     def _not_run(self) -> Trial:

@@ -87,7 +87,7 @@ def _mistakes(clues: Clues) -> Iterator[tuple[str, str, str, _Map]]:
     )
     found = []
     for name, extra in _STEPS.items():
-        divides, centres = name.startswith("divided"), bool(extra.offset.any())
+        divides, centres = bool((extra.gain < 0.1).all()), bool(extra.offset.any())
         if (divides and (pre.divisor > 1 or clues.graph_scales)) or (centres and any(pre.mean)):
             again = "though the graph scales them itself" if pre.divisor == 1 else "after they were scaled already"
             found.append(("double-normalisation", f"Pixels are {name}, {again}.", extra))

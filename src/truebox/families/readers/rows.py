@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from truebox.errors import Refused
+from truebox.errors import NotFinite, Refused
 from truebox.recipe import BoxFormat, Columns
 from truebox.tensors import Array, Tensors
 
@@ -36,8 +36,8 @@ def misfit(problem: str) -> Refused:
     return Refused(f"The recipe does not fit the model's outputs: {problem}.", "Compare it with `truebox inspect`.")
 
 
-def not_finite(what: str) -> Refused:
-    return Refused(
+def not_finite(what: str) -> NotFinite:
+    return NotFinite(
         f"The model gave NaN or infinity for {what}.",
         "Run it at a higher precision, or find the node with `truebox diagnose`.",
     )

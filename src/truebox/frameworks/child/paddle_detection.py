@@ -167,5 +167,5 @@ def _infer_cfg(path: Path, config: Any, notes: list[str]) -> str:
     described, classes = yaml.full_load(text), config.get("num_classes")
     if not classes or len(described.get("label_list", ())) == classes:
         return text
-    notes.append(f"The TestDataset's annotations do not name {classes} classes, so they go by number. Use --labels.")
+    notes.append(f"The TestDataset's annotations do not name {classes} classes, so only --labels names them.")
     return yaml.safe_dump({**described, "label_list": [str(index) for index in range(classes)]}, sort_keys=False)
