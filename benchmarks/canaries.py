@@ -29,9 +29,9 @@ from truebox.overrides import Overrides
 from truebox.pipeline.models import Compiled, Planned
 from truebox.pipeline.subject import Settings
 from truebox.pipeline.worker import Worker
-from truebox.runtimes import int8_form, runtime
 from truebox.scratch import Scratch
-from truebox.trial.subjects import resolve
+from truebox.subjects.resolve import resolve
+from truebox.targets import runtime
 
 DAMAGE = {"zeroed": lambda w: w * 0, "channels rolled": lambda w: np.roll(w, 1, axis=0)}
 
@@ -126,7 +126,7 @@ def main() -> None:
         plain = resolved.subject
         builds = {"onnxruntime": plain, "openvino": plain.but(runtime="openvino")}
         if not resolved.is_quantised:
-            plan = plain.plan.but(runtime="openvino", precision="int8").then("int8", **int8_form("openvino"))
+            plan = plain.plan.but(runtime="openvino", precision="int8").then("int8")
             builds["int8"] = Planned(plain.path, plan, tuple(items))
         for build in filter(builds.__contains__, arguments.builds.split(",")):
             try:

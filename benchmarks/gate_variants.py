@@ -17,7 +17,7 @@ from truebox.media.images import read_picture
 from truebox.media.sources import Item
 from truebox.pipeline.models import Planned
 from truebox.pipeline.subject import LOW_CONF, Settings
-from truebox.runtimes import support_of
+from truebox.targets import support_of
 
 Run = Callable[[], list[Result]]
 

@@ -17,9 +17,9 @@ from truebox.gate.rules import judge
 from truebox.gate.verdict import Observed, Rules
 from truebox.masks import Crop, Masks
 from truebox.measure.average_precision import average_precision
-from truebox.runtimes import support_of
+from truebox.subjects.models import Overrides
+from truebox.targets import support_of
 from truebox.trial.lab import Lab
-from truebox.trial.reading import Overrides
 
 Edit = Callable[[Crop, Masks], Crop]
 

@@ -25,9 +25,9 @@ def _own_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _own_runtimes():
     """A runtime that one test registers is unknown to the workers of the next."""
-    from truebox.runtimes import RUNTIMES
+    from truebox.targets import TARGETS
 
-    with mock.patch.dict(RUNTIMES):
+    with mock.patch.dict(TARGETS):
         yield
 
 

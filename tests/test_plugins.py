@@ -49,6 +49,13 @@ def test_a_family_and_a_runtime_from_another_package_make_a_bundle(installed, ac
     assert truebox("inspect", MODEL)[1]["family"] == "rtdetr"
 
 
+def test_build_and_doctor_find_a_plug_in_unasked(installed, photos, tmp_path):
+    _, truebox = installed
+    assert {row["runtime"]: row["available"] for row in truebox("doctor")[1]["runtimes"]}["acme"]
+    _, built = truebox("build", MODEL, "--images", photos, "--precision", "fp32", "--budget", 1, "-o", tmp_path / "b")
+    assert "acme" in [row["runtime"] for row in built["candidates"]]
+
+
 def test_a_broken_plug_in_is_named(installed, acme_model, photos):
     site, truebox = installed
     (site / "acme_runtime.py").write_text("import no_such_driver")

@@ -25,7 +25,7 @@ import psutil
 
 from truebox.cluster.session import private
 from truebox.media.sources import expand
-from truebox.runtimes import machine
+from truebox.targets import machine
 
 WAYS = ("local run", "--ray local", "two nodes")
 

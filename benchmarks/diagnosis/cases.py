@@ -12,8 +12,8 @@ from benchmarks.diagnosis import miscompiling
 from benchmarks.diagnosis.script import save_results
 from truebox.diagnosis.diagnose import diagnose_pair
 from truebox.diagnosis.result import Diagnosis
+from truebox.subjects.models import Overrides, Resolved
 from truebox.trial.lab import Lab
-from truebox.trial.reading import Overrides, Resolved
 
 
 @dataclass(frozen=True)

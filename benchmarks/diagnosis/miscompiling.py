@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from truebox.graph import edit
-from truebox.runtimes import RUNTIMES
-from truebox.runtimes.onnxruntime import OnnxRuntime
+from truebox.targets import TARGETS
+from truebox.targets.base import Target
+from truebox.targets.onnxruntime.runtime import OnnxRuntime
 
 
 class Miscompiling(OnnxRuntime):
@@ -19,6 +20,11 @@ class Miscompiling(OnnxRuntime):
         return super().compile(model, plan, folder)
 
 
+class MiscompilingTarget(Target):
+    def runtime(self):
+        return Miscompiling()
+
+
 def register() -> None:
     """Call it in the lab's worker too."""
-    RUNTIMES["miscompiling"] = f"{__name__}:Miscompiling"
+    TARGETS["miscompiling"] = f"{__name__}:MiscompilingTarget"

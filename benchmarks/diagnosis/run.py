@@ -16,8 +16,8 @@ from pathlib import Path
 from benchmarks.diagnosis.cases import CASES, Case, diagnose_case
 from benchmarks.diagnosis.graphs import Inapplicable
 from truebox.gate.verdict import Rules
+from truebox.subjects.models import Overrides
 from truebox.trial.lab import Lab
-from truebox.trial.reading import Overrides
 
 
 def main() -> None:

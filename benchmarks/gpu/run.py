@@ -21,7 +21,7 @@ from benchmarks.speed.common import MODELS, table
 from truebox.demo import MODEL
 from truebox.demo.scenes import write_scenes
 from truebox.errors import Unavailable
-from truebox.runtimes import support_of
+from truebox.targets import support_of
 
 GOAL = 1.5
 

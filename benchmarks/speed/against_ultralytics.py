@@ -20,8 +20,8 @@ from runners import Runner, race, ratio
 import truebox
 from truebox.detections import box_iou
 from truebox.graph.files import save_graph
-from truebox.trial.reading import Overrides
-from truebox.trial.subjects import resolve
+from truebox.subjects.models import Overrides
+from truebox.subjects.resolve import resolve
 
 DETECTOR, SEGMENTER = "yolov8n_int8_640", "yolov8n_seg_int8"
 PEER = Path(__file__).with_name("ultralytics_side.py")

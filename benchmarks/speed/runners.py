@@ -78,7 +78,7 @@ def _engine(bundle: str) -> Work:
 
     from truebox.bundle.manifest import read_bundle
     from truebox.media.sources import expand
-    from truebox.runtimes.machine import cores
+    from truebox.targets.machine import cores
 
     pipeline = read_bundle(Path(bundle)).compiled.open()
     streams = [pipeline.engine.stream() for _ in range(pipeline.plan.share(cores())[0])]

@@ -10,15 +10,12 @@ from typing import TYPE_CHECKING, Any
 from truebox.errors import BadInput, TrueboxError, Unavailable
 
 if TYPE_CHECKING:
-    from truebox.builder.build import build
+    from truebox.api import build, diagnose, export, verify
     from truebox.cluster.batches import BatchDetector
     from truebox.detect.detector import Detector, load
     from truebox.detections import Detections, Result
-    from truebox.diagnosis.diagnose import diagnose
     from truebox.diagnosis.result import Diagnosis
-    from truebox.exporting.export import export
     from truebox.gate.verdict import Verdict
-    from truebox.trial.verify import verify
 
 __version__ = "0.1.0"
 __all__ = [
@@ -49,11 +46,11 @@ _HOMES = {
     "Diagnosis": "diagnosis.result",
     "Result": "detections",
     "Verdict": "gate.verdict",
-    "build": "builder.build",
-    "diagnose": "diagnosis.diagnose",
-    "export": "exporting.export",
+    "build": "api",
+    "diagnose": "api",
+    "export": "api",
     "load": "detect.detector",
-    "verify": "trial.verify",
+    "verify": "api",
 }
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -54,6 +54,13 @@ class Overrides:
     trust_code: bool = False
     aipp: Path | None = None
     input: str | None = None
+
+    def without_input_stage(self) -> Overrides:
+        return replace(self, aipp=None, input=None)
+
+    def keywords(self) -> Any:
+        """Those that were given, as the keyword arguments of a job."""
+        return {name: value for name, value in vars(self).items() if value != getattr(Overrides, name)}
 
     @classmethod
     def of(cls, **said: Unpack[Comparing]) -> Overrides:

@@ -1,8 +1,8 @@
 """Mistakes in a file for NV12 frames and a model that takes RGB from 0 to 1, with the kind and a field of each."""
 
-from truebox.aipp import schema
-from truebox.aipp.camera import Camera
-from truebox.aipp.writing import conversion
+from truebox.targets.ascend.aipp import schema
+from truebox.targets.ascend.aipp.camera import Camera
+from truebox.targets.ascend.aipp.writing import conversion
 
 
 def scale(value):

@@ -8,13 +8,13 @@ import pytest
 
 from tests.aipp.planted import MISTAKES, scale
 from tests.planting import planted
-from truebox.aipp.camera import Camera
-from truebox.aipp.file import read
 from truebox.demo import MODEL
-from truebox.diagnosis.aipp.check import Check
-from truebox.diagnosis.aipp.model import behind_aipp
 from truebox.gate.verdict import Rules
 from truebox.overrides import Overrides
+from truebox.targets.ascend.aipp.camera import Camera
+from truebox.targets.ascend.aipp.file import read
+from truebox.targets.ascend.diagnosis.check import Check
+from truebox.targets.ascend.diagnosis.model import behind_aipp
 from truebox.trial.lab import Lab
 
 

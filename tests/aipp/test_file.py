@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from truebox.aipp.file import parse, read
-from truebox.aipp.lint import lint
 from truebox.errors import BadInput
+from truebox.targets.ascend.aipp.file import parse, read
+from truebox.targets.ascend.aipp.lint import lint
 
 
 def block(*lines, form="RGB888_U8"):

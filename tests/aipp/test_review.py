@@ -8,15 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.aipp.planted import MISTAKES, scale
-from truebox.aipp import schema
-from truebox.aipp.camera import Camera
-from truebox.aipp.file import parse
-from truebox.aipp.mistakes import Needs
-from truebox.aipp.review import review
-from truebox.aipp.writing import conversion, write
 from truebox.demo.scenes import write_scenes
 from truebox.media.images import read_picture
 from truebox.recipe import Preprocessing
+from truebox.targets.ascend.aipp import schema
+from truebox.targets.ascend.aipp.camera import Camera
+from truebox.targets.ascend.aipp.file import parse
+from truebox.targets.ascend.aipp.mistakes import Needs
+from truebox.targets.ascend.aipp.review import review
+from truebox.targets.ascend.aipp.writing import conversion, write
 
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 MORE = {

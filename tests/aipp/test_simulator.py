@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from truebox.aipp import schema
-from truebox.aipp.camera import FORMATS, TO_RGB, Camera
-from truebox.aipp.file import Op, parse
-from truebox.aipp.simulator import misfit, shoot, simulate
-from truebox.aipp.writing import write
 from truebox.errors import BadInput, Refused
 from truebox.feeding import image_tensor
 from truebox.recipe import Preprocessing
+from truebox.targets.ascend.aipp import schema
+from truebox.targets.ascend.aipp.camera import FORMATS, TO_RGB, Camera
+from truebox.targets.ascend.aipp.file import Op, parse
+from truebox.targets.ascend.aipp.simulator import misfit, shoot, simulate
+from truebox.targets.ascend.aipp.writing import write
 
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 

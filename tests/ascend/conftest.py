@@ -58,7 +58,7 @@ def acl(monkeypatch):
     """A new pyACL, in this process. At the end it must be able to finish, with nothing left unreleased."""
     import acl
 
-    from truebox.runtimes.ascend import driver
+    from truebox.targets.ascend import driver
 
     exits = []
     monkeypatch.setattr(driver.atexit, "register", lambda *call: exits.append(call))

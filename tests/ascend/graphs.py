@@ -4,10 +4,10 @@ import numpy as np
 import onnx
 import onnx.parser
 
-from truebox.aipp.camera import Camera
-from truebox.aipp.writing import write
 from truebox.recipe import Preprocessing
-from truebox.runtimes.ascend import atc
+from truebox.targets.ascend import atc
+from truebox.targets.ascend.aipp.camera import Camera
+from truebox.targets.ascend.aipp.writing import write
 
 SIZE = (32, 48)
 PRE = Preprocessing(tensor="images", size=SIZE, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))

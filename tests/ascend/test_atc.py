@@ -16,8 +16,8 @@ from truebox.graph.rewrites.one_opset import one_opset
 from truebox.pipeline.models import compile_reference
 from truebox.pipeline.worker import Worker
 from truebox.plan import Plan
-from truebox.runtimes.ascend import atc, chips, job
-from truebox.trial.reading import _NO_RECIPE
+from truebox.subjects.models import _NO_RECIPE
+from truebox.targets.ascend import atc, chips, job
 
 
 @pytest.mark.parametrize(

@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 
 from tests.ascend import graphs
-from truebox.aipp import simulator
-from truebox.aipp.camera import Camera
-from truebox.aipp.file import parse
 from truebox.errors import Absent, BadInput, Unavailable
 from truebox.plan import Plan
-from truebox.runtimes.ascend import Ascend, driver
-from truebox.trial.reading import _NO_RECIPE
+from truebox.subjects.models import _NO_RECIPE
+from truebox.targets.ascend import driver
+from truebox.targets.ascend.aipp import simulator
+from truebox.targets.ascend.aipp.camera import Camera
+from truebox.targets.ascend.aipp.file import parse
+from truebox.targets.ascend.runtime import Ascend
 
 TEXT = graphs.aipp_text("nv12")
 OP = parse(TEXT).ops[0]

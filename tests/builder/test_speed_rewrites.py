@@ -12,8 +12,8 @@ from truebox.media.sources import expand
 from truebox.pipeline.models import Planned
 from truebox.pipeline.subject import Settings
 from truebox.placement import place
-from truebox.trial.reading import Overrides
-from truebox.trial.subjects import resolve
+from truebox.subjects.models import Overrides
+from truebox.subjects.resolve import resolve
 
 
 def subject(path, *steps, **overrides):

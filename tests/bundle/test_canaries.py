@@ -19,9 +19,9 @@ from truebox.bundle.canaries import disagreement, generated_image, record
 from truebox.bundle.manifest import read_bundle
 from truebox.demo import MODEL
 from truebox.overrides import Overrides
-from truebox.runtimes.features import last_convolutions
+from truebox.subjects.resolve import resolve
+from truebox.targets.features import last_convolutions
 from truebox.trial.keeping import record_canaries
-from truebox.trial.subjects import resolve
 
 PROMISES = Path(__file__).parents[1] / "promises"
 FAULTS = {

@@ -11,7 +11,7 @@ import pytest
 from truebox.demo import MODEL
 from truebox.graph.local_paths import remove_paths, without_paths
 from truebox.overrides import Overrides
-from truebox.trial.subjects import resolve
+from truebox.subjects.resolve import resolve
 
 TRACE = 'File "/home/alice/acme/net.py", line 7, in forward'
 NAMES = "{0: '/m/01g317', 1: 'cat/dog', 2: '/g/a/b', 3: 'n/a'}"

@@ -8,7 +8,7 @@ from tests.planting import faulty_detr
 from truebox.demo import MODEL
 from truebox.demo.scenes import CLASS_NAMES, scene
 from truebox.measure.doctor import clashes
-from truebox.runtimes import machine
+from truebox.targets import machine
 
 
 def test_help_imports_nothing_heavy():

@@ -11,7 +11,7 @@ from truebox.demo.scenes import CLASS_NAMES
 from truebox.families.metadata import RECIPE_KEY
 from truebox.graph.files import load_graph, save_graph
 from truebox.overrides import Overrides
-from truebox.trial.subjects import resolve
+from truebox.subjects.resolve import resolve
 
 SWAP = "aipp_op { aipp_mode: static input_format: RGB888_U8 rbuv_swap_switch: true "
 SWAP += "".join(f"var_reci_chn_{channel}: 0.00392157 " for channel in range(3)) + "}"

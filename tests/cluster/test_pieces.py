@@ -23,8 +23,8 @@ from truebox.overrides import Overrides
 from truebox.pipeline.isolated import Isolated
 from truebox.pipeline.streak import Streak
 from truebox.pipeline.subject import Settings
-from truebox.runtimes import machine
-from truebox.trial.subjects import resolve
+from truebox.subjects.resolve import resolve
+from truebox.targets import machine
 
 
 @pytest.fixture

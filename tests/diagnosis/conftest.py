@@ -6,8 +6,8 @@ import pytest
 from benchmarks.diagnosis.graphs import Graph
 from truebox.demo.scenes import write_scenes
 from truebox.gate.verdict import Rules
+from truebox.subjects.models import Overrides
 from truebox.trial.lab import Lab
-from truebox.trial.reading import Overrides
 
 
 @pytest.fixture(scope="session")

@@ -12,8 +12,8 @@ from truebox.bundle.manifest import Machine
 from truebox.bundle.write import write_bundle
 from truebox.diagnosis.diagnose import diagnose_pair
 from truebox.gate.verdict import Rules
+from truebox.subjects.models import Overrides
 from truebox.trial.lab import Lab
-from truebox.trial.reading import Overrides
 from truebox.trial.verify import try_pair
 
 

@@ -9,7 +9,7 @@ from benchmarks.diagnosis.script import save_results
 from truebox.cli import invoke
 from truebox.demo.scenes import write_scenes
 from truebox.diagnosis.diagnose import diagnose_pair
-from truebox.trial.reading import Overrides
+from truebox.subjects.models import Overrides
 
 
 def test_json_fix_and_report(model, scenes, planted, tmp_path, capsys, warm):

@@ -6,9 +6,10 @@ import pytest
 
 from truebox.diagnosis.diagnose import diagnose_pair
 from truebox.graph import edit
-from truebox.runtimes import RUNTIMES
-from truebox.runtimes.onnxruntime import OnnxRuntime
-from truebox.trial.reading import Overrides
+from truebox.subjects.models import Overrides
+from truebox.targets import TARGETS
+from truebox.targets.base import Target
+from truebox.targets.onnxruntime.runtime import OnnxRuntime
 from truebox.trial.verify import try_pair
 
 
@@ -106,12 +107,17 @@ class WrongSampling(OnnxRuntime):
         return super().compile(model, plan, folder)
 
 
+class WrongSamplingTarget(Target):
+    def runtime(self):
+        return WrongSampling()
+
+
 def register():
-    RUNTIMES["missampling"] = f"{__name__}:WrongSampling"
+    TARGETS["missampling"] = f"{__name__}:WrongSamplingTarget"
 
 
 def test_a_wrong_gridsample_becomes_gathers(cure, lab, model, monkeypatch):
-    monkeypatch.setitem(RUNTIMES, "missampling", f"{__name__}:WrongSampling")
+    monkeypatch.setitem(TARGETS, "missampling", f"{__name__}:WrongSamplingTarget")
     lab.worker.call(register)
     cause, graph = cure(model, "@missampling")
     assert (cause.kind, cause.repair) == ("backend-miscompile", "Write GridSample as gathers.")

@@ -9,12 +9,13 @@ import pytest
 
 from tests.ascend import graphs
 from tests.builder.yolos import write_yolo
-from truebox.aipp import simulator
-from truebox.aipp.camera import Camera
-from truebox.aipp.file import parse
 from truebox.demo import MODEL
 from truebox.errors import Refused
-from truebox.runtimes.ascend import Ascend, driver
+from truebox.targets.ascend import driver
+from truebox.targets.ascend.aipp import simulator
+from truebox.targets.ascend.aipp.camera import Camera
+from truebox.targets.ascend.aipp.file import parse
+from truebox.targets.ascend.runtime import Ascend
 
 pytestmark = pytest.mark.skipif(not os.environ.get("TRUEBOX_TEST_ASCEND"), reason="run by `make test-ascend`")
 

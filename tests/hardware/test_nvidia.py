@@ -16,7 +16,7 @@ from tests.planting import faulty_detr
 from truebox.demo import MODEL
 from truebox.demo.scenes import write_scenes
 from truebox.plan import Plan
-from truebox.runtimes import runtime
+from truebox.targets import runtime
 
 pytestmark = pytest.mark.skipif(not os.environ.get("TRUEBOX_TEST_GPU"), reason="these need a GPU: run `make test-gpu`")
 RUNTIMES = ["tensorrt", "onnxruntime-cuda"]
@@ -57,7 +57,7 @@ def test_streams_side_by_side_through_changes_of_shape(name, tmp_path):
 
 
 def test_a_cuda_graph_is_really_captured(tmp_path):
-    from truebox.runtimes.tensorrt import driver
+    from truebox.targets.nvidia.tensorrt import driver
 
     load("tensorrt", DOUBLING, tmp_path)
     stream = driver.Stream(driver.Loaded((tmp_path / "model.engine").read_bytes()))

@@ -25,8 +25,8 @@ from truebox.media.sources import expand
 from truebox.pipeline.subject import Settings
 from truebox.placement import place
 from truebox.recipe import Preprocessing
-from truebox.trial.reading import Overrides, Resolved
-from truebox.trial.subjects import resolve
+from truebox.subjects.models import Overrides, Resolved
+from truebox.subjects.resolve import resolve
 
 IMAGES = 16
 FIRST = "outputs/000000.npz"

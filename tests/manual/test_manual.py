@@ -14,7 +14,7 @@ import typer
 from tests.manual import desk
 from tests.serve.clients import Server
 from truebox.cli import app
-from truebox.runtimes import support_of
+from truebox.targets import support_of
 
 ELSEWHERE = ("nvidia", "ascend", "export", "paddle")
 

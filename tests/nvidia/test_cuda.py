@@ -8,7 +8,7 @@ from truebox.demo import MODEL
 from truebox.errors import Unavailable
 from truebox.pipeline.worker import Worker
 from truebox.plan import Plan
-from truebox.runtimes import support_of
+from truebox.targets import support_of
 
 CUDA = f"{MODEL}@onnxruntime-cuda"
 

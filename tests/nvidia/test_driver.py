@@ -15,9 +15,9 @@ from tests.graph.helpers import parse
 from truebox.errors import BadInput, Refused, Spoilt, Unavailable
 from truebox.plan import Plan
 from truebox.recipe import Columns, Dense, Preprocessing, Recipe
-from truebox.runtimes import runtime
-from truebox.runtimes.tensorrt import cache, driver, trtexec
-from truebox.runtimes.tensorrt.options import profile_of
+from truebox.targets import runtime
+from truebox.targets.nvidia.tensorrt import cache, driver, trtexec
+from truebox.targets.nvidia.tensorrt.options import profile_of
 from truebox.tensors import TensorSpec
 
 RECIPE = Recipe(
@@ -140,7 +140,7 @@ def test_no_context_is_made_while_another_thread_captures(make, cuda, monkeypatc
 
 @pytest.mark.parametrize(("gibibytes", "streams"), [(40, 1), (256, 2), (2048, 8)])
 def test_a_wide_profile_gets_as_many_contexts_as_fit(gpu, make, cuda, monkeypatch, gibibytes, streams):
-    monkeypatch.setattr("truebox.runtimes.machine.cores", lambda: 16)
+    monkeypatch.setattr("truebox.targets.machine.cores", lambda: 16)
     gpu.plant(memory=gibibytes * 2**30 + sum(cuda._contexts.values()))
     engine = make(gears=(1, 32))
     for infer in [engine.stream() for _ in range(engine.streams)]:

@@ -10,7 +10,6 @@ import pytest
 from tests.graph.helpers import compile, parse
 from tests.nvidia.test_driver import RECIPE
 from truebox.builder.mixed import quantised
-from truebox.builder.nvidia import GPU
 from truebox.builder.preparing import prepare
 from truebox.builder.wishes import Wishes
 from truebox.demo import MODEL
@@ -24,9 +23,11 @@ from truebox.overrides import Overrides
 from truebox.pipeline.models import Planned
 from truebox.pipeline.subject import LOW_CONF, Settings
 from truebox.plan import Plan
-from truebox.runtimes.nvidia.precision import draft_of, precision_of
-from truebox.runtimes.tensorrt.lowering import lowered
-from truebox.trial.subjects import resolve
+from truebox.subjects.resolve import resolve
+from truebox.targets.nvidia.hazards import for_tensorrt
+from truebox.targets.nvidia.precision import draft_of, precision_of
+from truebox.targets.nvidia.strategy import GPU
+from truebox.targets.nvidia.tensorrt.lowering import lowered
 
 
 @pytest.fixture
@@ -54,7 +55,7 @@ def check(model, items, forms, objections, path):
         draft, _ = subjects[form].draft()
         graph = lowered(draft.model, subjects[form].plan)
         assert objections(graph) == [], form
-        assert not [hazard for hazard in hazards(graph) if hazard.kind.startswith("tensorrt")], form
+        assert not [hazard for hazard in hazards(graph, for_tensorrt) if hazard.kind.startswith("tensorrt")], form
         assert precision_of(graph)[0] == subjects[form].plan.precision
         save_graph(graph, path)
         verdict = judge(trusted, observe(Planned(path, Plan(recipe=draft.recipe)), items), Rules())
@@ -77,11 +78,11 @@ def test_real_models(objections, data, tmp_path, name, forms):
 def test_gridsample_is_never_handed_over_at_opset_20(objections, more, operator):
     ends = "(float[1,1,4,4] x, float[1,2,2,2] g) => (float[1,1,2,2] y)"
     unnamed = parse(f"{ends} {{ y = GridSample(x, g) }}", 20)
-    assert "tensorrt-gridsample-mode" not in [hazard.kind for hazard in hazards(unnamed)]
+    assert "tensorrt-gridsample-mode" not in [hazard.kind for hazard in hazards(unnamed, for_tensorrt)]
     model = parse(f'{ends} {{ s = GridSample<mode="linear">(x, g)  {more} }}', 20)
-    assert "tensorrt-gridsample-mode" in [hazard.kind for hazard in hazards(model)]
+    assert "tensorrt-gridsample-mode" in [hazard.kind for hazard in hazards(model, for_tensorrt)]
     graph = lowered(model, Plan(recipe=RECIPE, runtime="tensorrt"))
-    assert "tensorrt-gridsample-mode" not in [hazard.kind for hazard in hazards(graph)]
+    assert "tensorrt-gridsample-mode" not in [hazard.kind for hazard in hazards(graph, for_tensorrt)]
     assert operator in {node.op_type for node in graph.graph} and objections(graph) == []
     random = np.random.default_rng(0)
     feed = {"x": random.random((1, 1, 4, 4), np.float32), "g": random.random((1, 2, 2, 2), np.float32)}
@@ -118,5 +119,5 @@ def test_a_norm_with_no_bias_and_a_scaled_gemm_are_handed_over_as_the_parser_nee
 )
 def test_inspect_warns_of_what_the_parser_would_refuse(objections, kind, text):
     model = parse(text, many=[4000], few=[300], one=1.0, unsigned=np.uint8(0), off=np.int8(3), zero=np.int8(0))
-    assert [hazard.kind for hazard in hazards(model)] == [kind] * bool(kind)
+    assert [hazard.kind for hazard in hazards(model, for_tensorrt)] == [kind] * bool(kind)
     assert bool(objections(model)) == bool(kind)

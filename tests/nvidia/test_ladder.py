@@ -17,7 +17,6 @@ from tests.nvidia.trtexec import batches, trtexec
 from tests.planting import faulty_detr
 from truebox.demo import MODEL
 from truebox.demo.scenes import write_scenes
-from truebox.diagnosis.engines.climbing import climb_from
 from truebox.gate.verdict import Rules
 from truebox.graph.files import load_graph, save_graph
 from truebox.graph.rewrites.opset import converted
@@ -26,9 +25,10 @@ from truebox.overrides import Overrides
 from truebox.pipeline.models import Planned
 from truebox.plan import Plan
 from truebox.repair.bench import Bench, Setup
-from truebox.repair.reduce import smallest_fault
-from truebox.repair.rungs.nvidia import older_opset
-from truebox.runtimes.tensorrt import driver
+from truebox.targets.nvidia.diagnosis.rebuild_search import climb_from
+from truebox.targets.nvidia.diagnosis.reduce import smallest_fault
+from truebox.targets.nvidia.repairs import older_opset
+from truebox.targets.nvidia.tensorrt import driver
 from truebox.trial.lab import Lab
 
 TEN = "10.16.1.11"
@@ -105,7 +105,7 @@ def test_the_inputs_for_the_vendor_do_not_depend_on_the_users_images(gpu, reduce
 
 def test_a_fault_that_only_the_users_images_show_is_reported_without_inputs(gpu, cli, scenes, tmp_path, monkeypatch):
     unreadable = Item("generated", "", b"")  # gives no feed, so nothing generated shows the fault
-    monkeypatch.setattr("truebox.repair.reduce._generated_images", lambda: (unreadable,))
+    monkeypatch.setattr("truebox.targets.nvidia.diagnosis.reduce._generated_images", lambda: (unreadable,))
     gpu.plant("scores")
     engine = trtexec(f"--onnx={MODEL} --saveEngine={tmp_path}/m.engine")
     done = cli("diagnose", MODEL, engine, "--images", scenes, "--fix", "-o", tmp_path / "g.engine")
@@ -116,7 +116,7 @@ def test_a_fault_that_only_the_users_images_show_is_reported_without_inputs(gpu,
 
 
 def test_the_report_that_needed_level_0_and_a_profile(gpu, cli, scenes, tmp_path, monkeypatch):
-    monkeypatch.setattr("truebox.diagnosis.engines.findings.smallest_fault", lambda *_: None)
+    monkeypatch.setattr("truebox.targets.nvidia.diagnosis.findings.smallest_fault", lambda *_: None)
     gpu.plant("scores without level 0 and a profile", version=TEN)
     engine = trtexec(command := f"trtexec --onnx={MODEL} --noTF32 --saveEngine={tmp_path}/m.engine")
     done = cli("diagnose", MODEL, engine, "--images", scenes, "--trtexec", command, "--fix", "-o", tmp_path / "g.plan")
@@ -168,7 +168,7 @@ def test_an_engine_that_spoils_the_gpu_does_not_fail_the_rungs_after_it(gpu, war
 
 
 def test_an_overflow_gets_an_fp32_island(gpu, warm, scenes, tmp_path, monkeypatch):
-    monkeypatch.setattr("truebox.repair.rungs.nvidia._ISLAND_TRIALS", 0)
+    monkeypatch.setattr("truebox.targets.nvidia.repairs._ISLAND_TRIALS", 0)
     with Lab(scenes, Rules(), 16) as lab:
         graph = graphs.Graph(MODEL, lab.resolve(MODEL, Overrides()).recipe)
         graphs.overflow(graph, casts=False)
@@ -215,7 +215,7 @@ def test_an_engine_of_another_graph_is_not_blamed_on_tensorrt(gpu, cli, scenes, 
 
 
 def test_nothing_is_written_if_no_rung_cures_it(gpu, cli, scenes, tmp_path, monkeypatch):
-    monkeypatch.setattr("truebox.diagnosis.engines.findings.smallest_fault", lambda *_: None)
+    monkeypatch.setattr("truebox.targets.nvidia.diagnosis.findings.smallest_fault", lambda *_: None)
     gpu.plant("scores always")
     engine = trtexec(
         command := f"--onnx={MODEL} --noTF32 --builderOptimizationLevel=0 --saveEngine={tmp_path}/m.engine"

@@ -8,9 +8,9 @@ import pytest
 from truebox.builder.wishes import Wishes
 from truebox.errors import Absent
 from truebox.pipeline.worker import Worker
-from truebox.runtimes.nvidia import facts
-from truebox.runtimes.nvidia.facts import Facts, Gpu
-from truebox.runtimes.nvidia.trouble import explain, problems
+from truebox.targets.nvidia import facts
+from truebox.targets.nvidia.facts import Facts, Gpu
+from truebox.targets.nvidia.trouble import explain, problems
 
 ORT, TRT = "onnxruntime-cuda", "tensorrt"
 PACKAGES = {"onnxruntime-gpu": "1.32.0", "tensorrt-cu13-bindings": "11.4.0.106", "cuda-bindings": "13.5.1"}

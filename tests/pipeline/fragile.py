@@ -15,7 +15,7 @@ from truebox.media.sources import Item
 from truebox.pipeline.pipeline import Pipeline
 from truebox.plan import Plan, Ran
 from truebox.recipe import Columns, Listed, Preprocessing, Recipe
-from truebox.runtimes.base import Engine
+from truebox.targets.interface import Engine
 from truebox.tensors import TensorSpec
 
 RECIPE = Recipe(

@@ -12,9 +12,10 @@ from truebox.graph import edit
 from truebox.pipeline.models import Planned
 from truebox.repair.layers import compare_layers
 from truebox.repair.mend import mend
-from truebox.runtimes import RUNTIMES, runtime
+from truebox.subjects.models import Overrides
+from truebox.targets import TARGETS, runtime
+from truebox.targets.base import Target
 from truebox.trial.lab import Lab
-from truebox.trial.reading import Overrides
 
 MODEL = Path(str(files("truebox") / "demo" / "detector.onnx"))
 
@@ -65,9 +66,14 @@ class BadFusion(miscompiling.Miscompiling):
         return super().compile(model, plan.but(options={"optimise": not exposed}), folder)
 
 
+class BadFusionTarget(Target):
+    def runtime(self):
+        return BadFusion()
+
+
 def test_a_fault_that_hides_when_looked_at_is_still_located(lab, reference, monkeypatch):
-    monkeypatch.setattr(miscompiling, "BadFusion", BadFusion, raising=False)
-    monkeypatch.setitem(RUNTIMES, "fusing", f"{miscompiling.__name__}:BadFusion")
+    monkeypatch.setattr(miscompiling, "BadFusionTarget", BadFusionTarget, raising=False)
+    monkeypatch.setitem(TARGETS, "fusing", f"{miscompiling.__name__}:BadFusionTarget")
     convs = graphs.Graph(MODEL, reference.plan.recipe).convs()
     layers = compare_layers(reference, reference.but(runtime="fusing"), lab.sample.items[0])
     assert layers.hiding == (convs[len(convs) // 2].name,)

@@ -4,7 +4,7 @@ import pytest
 
 from tests.pipeline.fragile import RECIPE
 from truebox.plan import Plan
-from truebox.runtimes import machine
+from truebox.targets import machine
 
 
 @pytest.mark.parametrize(

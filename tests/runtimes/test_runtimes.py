@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -7,7 +9,7 @@ from onnx import numpy_helper
 from tests.pipeline.fragile import RECIPE
 from truebox.errors import BadInput, Refused, Unavailable
 from truebox.plan import Plan
-from truebox.runtimes import RUNTIMES, machine, runtime
+from truebox.targets import machine, runtime
 
 RNG = np.random.default_rng(0)
 X, W = RNG.random((1, 32, 8, 8), np.float32), RNG.random((32, 32, 1, 1), np.float32)
@@ -91,8 +93,8 @@ def test_threads_are_capped_by_the_usable_cores(load, monkeypatch):
 
 
 def test_a_missing_or_misspelt_runtime(monkeypatch):
-    monkeypatch.setitem(RUNTIMES, "openvino", "not_installed:Runtime")
-    with pytest.raises(Unavailable, match="not_installed"):
+    monkeypatch.setitem(sys.modules, "truebox.targets.openvino.runtime", None)
+    with pytest.raises(Unavailable, match="openvino"):
         runtime("openvino")
     with pytest.raises(BadInput, match="Use one of"):
         runtime("openvimo")

@@ -187,7 +187,7 @@ def test_a_model_that_fails_on_everything_ends_its_worker(monkeypatch):
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     faults = {2: "refuse"}
     working = work(iter([(0, [shade(2)])]), Fragile(faults), Settings(), 10**6)
-    monkeypatch.setattr("truebox.runtimes.machine.cores", lambda: 1)
+    monkeypatch.setattr("truebox.targets.machine.cores", lambda: 1)
     next(working)
     faults[114] = "refuse"
     working = filter(None, working)  # without heartbeats

@@ -10,9 +10,9 @@ from tests.planting import faulty_detr
 from truebox.demo.broken import swap_red_and_blue
 from truebox.errors import BadInput
 from truebox.gate.verdict import Rules
-from truebox.runtimes import support_of
+from truebox.subjects.models import Overrides
+from truebox.targets import support_of
 from truebox.trial.lab import Lab
-from truebox.trial.reading import Overrides
 from truebox.trial.verify import resolve_pair
 
 

@@ -13,10 +13,10 @@ from truebox.demo import MODEL
 from truebox.demo.broken import swap_red_and_blue
 from truebox.gate.verdict import Rules
 from truebox.media.probes import probes
-from truebox.runtimes import support_of
+from truebox.subjects.models import Overrides, same_tensors
+from truebox.targets import support_of
 from truebox.tensors import TensorSpec
 from truebox.trial.lab import Lab
-from truebox.trial.reading import Overrides, same_tensors
 
 
 @pytest.fixture(scope="module")

@@ -18,8 +18,8 @@ import numpy as np
 import tensorrt_bindings as trt
 from cuda.bindings import runtime as cu
 
-from truebox.runtimes.nvidia import _LASTING
-from truebox.runtimes.tensorrt import building, driver
+from truebox.targets.nvidia.common import _LASTING
+from truebox.targets.nvidia.tensorrt import building, driver
 
 STAND_INS = Path(__file__).parents[1] / "nvidia/stand_ins"
 checked = []

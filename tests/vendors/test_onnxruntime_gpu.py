@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from truebox.demo import MODEL
-from truebox.runtimes.nvidia.facts import ask_driver
+from truebox.targets.nvidia.facts import ask_driver
 
 OURS = Path(sysconfig.get_path("purelib"))
 STAND_INS = Path(__file__).parents[1] / "nvidia/stand_ins"

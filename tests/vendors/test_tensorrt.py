@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from truebox.demo import MODEL
-from truebox.runtimes.nvidia.facts import ask_driver
+from truebox.targets.nvidia.facts import ask_driver
 
 _SYMBOLS = (
     *("createInferBuilder_INTERNAL", "createInferRefitter_INTERNAL", "createInferRuntime_INTERNAL"),

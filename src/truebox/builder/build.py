@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Unpack
 
-from truebox.builder.ascend import folder
 from truebox.builder.exploring import explore
 from truebox.builder.outcome import Build
 from truebox.builder.search import Label, Search
@@ -20,75 +17,26 @@ from truebox.errors import BadInput
 from truebox.exporting.export import resolve_graph
 from truebox.formats.documents import read_document
 from truebox.gate.evidence import ENOUGH_DETECTIONS, Evidence, shortage
-from truebox.gate.verdict import Observed, Rules
-from truebox.media.sources import Source
-from truebox.outputs import kinds
-from truebox.outputs.guard import claim
-from truebox.overrides import Overrides, Reading
+from truebox.gate.verdict import Observed
+from truebox.overrides import Overrides
 from truebox.pipeline.models import Planned
 from truebox.pipeline.worker import Worker
 from truebox.plan import Plan
-from truebox.trial.inputs import inputs_of, rereadable
+from truebox.subjects.models import Resolved, with_labels
+from truebox.subjects.resolve import parse
+from truebox.targets import target
 from truebox.trial.keeping import keep
 from truebox.trial.lab import Lab
-from truebox.trial.reading import Resolved, with_labels
 from truebox.trial.resizing import resized
-from truebox.trial.subjects import parse
 
-MOST_IMAGES = 400
 _FEWEST_IMAGES = 40
 _REFERENCE_SHARE = 0.1  # of the budget
-
-
-def build(
-    model: str | os.PathLike[str],
-    images: Source | Iterable[Source],
-    output: str | os.PathLike[str],
-    *,
-    runtime: str | None = None,
-    precision: str | None = None,
-    device: int = 0,
-    goal: str = "throughput",
-    size: tuple[int, int] | None = None,
-    batch: Sequence[int] = (),
-    keep_io: bool = False,
-    plan: str | os.PathLike[str] | None = None,
-    budget: float | None = None,
-    canaries: bool = True,
-    soc: str | None = None,
-    prepare_only: bool = False,
-    conf: float = Rules.conf,
-    min_agreement: float = Rules.min_agreement,
-    force: bool = False,
-    **reading: Unpack[Reading],
-) -> Build:
-    """Writes the fastest bundle that sees what `model` sees on `images`. If none does, the result is false.
-
-    `size` is (height, width), and `budget` is in seconds. With `prepare_only`, `output` is a folder to compile and
-    check on the Ascend chip `soc`. `force` replaces an `output` that truebox did not write.
-    """
-    batches, plan_file = tuple(sorted(set(batch))), Path(plan) if plan else None
-    wishes = Wishes(
-        runtime, precision, device, goal, size, batches, keep_io, plan_file, budget, canaries, soc, prepare_only
-    )
-    overrides, images = Overrides.of(**reading), rereadable(images)
-    with (
-        claim_output(Path(output), wishes, inputs_of([model], overrides, images, plan_file), force),
-        Lab(images, Rules(conf, min_agreement), MOST_IMAGES) as lab,
-    ):
-        return build_in(lab, model, Path(output), wishes, overrides)
-
-
-def claim_output(output: Path, wishes: Wishes, inputs: Sequence[Path], force: bool) -> AbstractContextManager[None]:
-    return claim(output, kinds.PREPARED if wishes.prepare_only else kinds.BUNDLE, inputs, force)
 
 
 def build_in(lab: Lab, written: str | os.PathLike[str], output: Path, wishes: Wishes, overrides: Overrides) -> Build:
     path, asked, _ = parse(os.fspath(written))
     if asked:
         raise BadInput(f"A build chooses how {path} runs.", "Narrow its choice with --runtime and --precision.")
-    wishes = replace(wishes, aipp=overrides.aipp, camera=overrides.input)
-    overrides = replace(overrides, aipp=None, input=None)  # the reference has no AIPP
     supports, notes = ([], []) if wishes.prepare_only else wishes.runtimes(lab.worker)
     plan = _read_plan(wishes.plan, overrides) if wishes.plan else None
     source = resolve_graph(lab, written, replace(overrides, recipe=plan.recipe) if plan else overrides)
@@ -99,8 +47,8 @@ def build_in(lab: Lab, written: str | os.PathLike[str], output: Path, wishes: Wi
     reference, each = _observe_reference(lab, replace(source, subject=model), wishes)
     if shortage(reference, lab.rules):
         return Build.too_few(reference, lab.rules, notes)
-    if wishes.prepare_only:
-        return folder.prepare_only(lab, reference, model, output, wishes, notes)
+    if wishes.prepare_only and wishes.runtime:
+        return target(wishes.runtime).prepare(lab, reference, model, output, wishes, notes)
     with Worker() as spare:
         search = Search(lab, spare, reference, wishes, each)
         if plan:

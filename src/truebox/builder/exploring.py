@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import pkgutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from truebox.builder import shortcuts
@@ -14,25 +13,19 @@ from truebox.builder.search import Attempt, Label, Search
 from truebox.pipeline.models import Planned
 from truebox.plan import Precision
 from truebox.repair.mend import mend
-from truebox.runtimes.base import Support
+from truebox.targets import target
+from truebox.targets.interface import Support
 
 _FLOATS: tuple[Precision, ...] = ("bf16", "fp16", "fp32")  # the likeliest to be fastest first, in case time runs out
 
-EXPLORERS: dict[str, str] = {
-    "onnxruntime-cuda": "truebox.builder.nvidia:explore",
-    "tensorrt": "truebox.builder.nvidia:explore",
-    "ascend": "truebox.builder.ascend.exploring:explore",
-}
-"""Runtimes that need plans of their own, each with a function like `explore_together` that is given those runtimes."""
-
 
 def explore(search: Search, model: Planned, supports: list[Support]) -> None:
-    """Accelerators go first, in case time runs out."""
-    groups: dict[str, list[Support]] = {}
+    """Tries each runtime by its target's strategy. Accelerators go first, in case time runs out."""
+    groups: dict[Callable[..., None], list[Support]] = {}
     for support in supports:
-        groups.setdefault(EXPLORERS.get(support.runtime, f"{__name__}:explore_together"), []).append(support)
-    for explorer, group in sorted(groups.items(), key=lambda pair: not pair[1][0].accelerator):
-        pkgutil.resolve_name(explorer)(search, model.but(device=search.wishes.device), group)
+        groups.setdefault(target(support.runtime).strategy() or explore_together, []).append(support)
+    for strategy, group in sorted(groups.items(), key=lambda pair: not pair[1][0].accelerator):
+        strategy(search, model.but(device=search.wishes.device), group)
 
 
 def explore_together(search: Search, model: Planned, supports: list[Support]) -> None:

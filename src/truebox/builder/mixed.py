@@ -19,7 +19,7 @@ from truebox.pipeline.models import Planned
 from truebox.pipeline.subject import Settings
 from truebox.plan import Plan
 from truebox.repair.bench import flattened
-from truebox.runtimes import int8_form
+from truebox.targets import target
 
 _GROUPS = 16
 _RANKING_IMAGES = 8
@@ -60,7 +60,7 @@ def try_int8(search: Search, label: Label, floating: Planned) -> None:
 
 def quantised(base: Planned, keep: Sequence[str] = (), form_of: str = "") -> Planned:
     """In the form that its runtime takes, or that the runtime `form_of` does."""
-    plan: Plan = base.plan.then("int8", keep=list(keep), **int8_form(form_of or base.plan.runtime))
+    plan: Plan = base.plan.then("int8", keep=list(keep), **target(form_of or base.plan.runtime).int8_options)
     return replace(base, plan=plan.but(precision="int8", options={**plan.options, "float": base.plan.precision}))
 
 
@@ -91,7 +91,7 @@ def ranked_by_harm(search: Search, base: Planned) -> list[Group]:
     exact = replace(flattened(lab, base), calibration=base.calibration).but(
         precision="fp32", shape_gears=(), batch_gears=(1,)
     )
-    if base.plan.runtime == "tensorrt":  # an engine for each group would take an hour
+    if target(base.plan.runtime).slow_to_compile:
         exact = exact.but(runtime="onnxruntime", device=0, options={})
     groups = lab.worker.call(_grouped, exact)
     truth = lab.worker.call(_detect, exact, items)

@@ -18,7 +18,7 @@ _INSIDE = ("dequantise", "simplify", "focus-conv")
 
 
 @dataclass(frozen=True)
-class Target:
+class Rewrites:
     """The rewrites that suit a kind of device. `first` and `at_the_ends` change the signature, and `last` need not."""
 
     first: tuple[str, ...] = ("to-float",)
@@ -28,7 +28,7 @@ class Target:
     skips_cells: bool = False
 
 
-_CPU = Target(skips_cells=True)
+_CPU = Rewrites(skips_cells=True)
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Prepared:
     skips_cells: bool = False
 
 
-def prepare(model: Planned, wishes: Wishes, tuned: bool, target: Target = _CPU) -> Prepared:
+def prepare(model: Planned, wishes: Wishes, tuned: bool, suited: Rewrites = _CPU) -> Prepared:
     """Untuned, the graph gets only what the wishes need: the fallback for one that a rewrite would harm."""
     draft, _ = model.draft()
     steps = list(model.plan.rewrites)
@@ -67,7 +67,7 @@ def prepare(model: Planned, wishes: Wishes, tuned: bool, target: Target = _CPU) 
         return True
 
     if tuned:
-        for name in _INSIDE if wishes.keep_io else (*target.first, *_INSIDE):
+        for name in _INSIDE if wishes.keep_io else (*suited.first, *_INSIDE):
             applies(name)
     if max(wishes.batches, default=1) > 1:
         try:
@@ -75,15 +75,15 @@ def prepare(model: Planned, wishes: Wishes, tuned: bool, target: Target = _CPU) 
         except Declined as error:
             raise BadInput(f"The model cannot be given other batch sizes. {error.message}", error.hint) from None
     if tuned and not wishes.keep_io:
-        for name in target.at_the_ends:
+        for name in suited.at_the_ends:
             applies(name)
-    for step in target.last:
+    for step in suited.last:
         applies(step)
     subject = model.but(rewrites=tuple(steps), batch_gears=wishes.batches or (1,))
     is_quantised, takes_batches = signature_of(draft.model).is_quantised, declared_batch(draft) is None
     has_padding = draft.recipe.preprocessing.geometry.startswith("letterbox")
     reshaped = tuned and not wishes.keep_io
-    any_size = reshaped and target.takes_any_size and has_padding and applies("free-size")
+    any_size = reshaped and suited.takes_any_size and has_padding and applies("free-size")
     cell = coarsest_stride(draft.recipe) if any_size else None
-    skips_cells = reshaped and target.skips_cells and applies("sparse-boxes")
+    skips_cells = reshaped and suited.skips_cells and applies("sparse-boxes")
     return Prepared(subject, is_quantised, takes_batches, cell, skips_cells)

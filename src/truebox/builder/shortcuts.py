@@ -16,7 +16,7 @@ from truebox.media.resize import has_faster
 from truebox.pipeline.pipeline import spare_scale
 from truebox.placement import Placement, place, trimmed
 from truebox.plan import Plan
-from truebox.runtimes import machine
+from truebox.targets import machine
 
 Proposal: TypeAlias = tuple[str, Plan]
 Shortcut: TypeAlias = Callable[[Search, Prepared, Plan], Iterator[Proposal]]

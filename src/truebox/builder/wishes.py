@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from pathlib import Path
 
 from truebox.errors import Absent, BadInput, Unavailable
 from truebox.pipeline.worker import Worker
-from truebox.runtimes import RUNTIMES, check_name, support_of
-from truebox.runtimes.base import Support
-from truebox.trial.subjects import as_precision
-
-_ATC_SECONDS = 1800
+from truebox.subjects.resolve import as_precision
+from truebox.targets import check_name, own_targets, support_of, target, target_names
+from truebox.targets.interface import Support
 
 
 @dataclass(frozen=True)
 class Wishes:
-    """`soc`, `prepare_only`, `aipp` and `camera` are for Ascend, and each implies that runtime."""
+    """`soc`, `prepare_only`, `aipp` and `camera` belong to one target, and each implies it."""
 
     runtime: str | None = None
     precision: str | None = None
@@ -46,41 +45,15 @@ class Wishes:
             raise BadInput("A batch size is less than 1.", "Give sizes such as 1, 2 and 4.")
         if self.plan and (self.runtime or self.precision or self.device or self.size or self.batches or self.keep_io):
             raise BadInput("A plan already settles the runtime, precision, size, batches and inputs.", "Give it alone.")
-        flags = {"--soc": self.soc, "--prepare-only": self.prepare_only, "--aipp": self.aipp, "--input": self.camera}
-        if flag := next((flag for flag, value in flags.items() if value), None):
-            self._for_ascend(flag)
 
-    def _for_ascend(self, flag: str) -> None:
-        from truebox.aipp.camera import Camera
-        from truebox.aipp.file import read
-        from truebox.aipp.lint import runnable
-        from truebox.runtimes.ascend import chips
-
-        if self.plan:
-            raise BadInput(f"A plan already settles what {flag} would.", "Give it alone.")
-        if self.runtime not in (None, "ascend"):
-            raise BadInput(
-                f"{flag} is for Ascend, and not for {self.runtime}.", "Use --runtime ascend, or leave it out."
-            )
-        if self.prepare_only and not self.soc:
-            raise BadInput("--prepare-only needs the chip's name, in --soc.", chips.FIND_IT)
-        if self.prepare_only and self.precision not in (None, "fp16", "fp32"):
-            raise BadInput(f"truebox does not build {self.precision} for Ascend.", "Use fp16 or fp32.")
-        if self.camera:
-            Camera.parse(self.camera)
-        if self.aipp:
-            runnable(read(self.aipp), 0)
-        object.__setattr__(self, "runtime", "ascend")
-        object.__setattr__(self, "soc", self.soc and chips.spelt(self.soc))
+    def settled(self) -> Wishes:
+        """These options, once each target has checked those that are its own."""
+        return functools.reduce(lambda wishes, each: each.settle(wishes), own_targets(), self)
 
     def seconds(self, images: int) -> float:
-        """The budget: by default, under three minutes for a hundred images and under five for any number.
-
-        ATC alone takes minutes for each plan.
-        """
-        if self.runtime == "ascend" and not self.prepare_only:
-            return self.budget or _ATC_SECONDS
-        return self.budget or min(280, max(170, 70 + images))
+        """The budget: by default, under three minutes for a hundred images and under five for any number."""
+        own = target(self.runtime).build_seconds if self.runtime and not self.prepare_only else None
+        return self.budget or own or min(280, max(170, 70 + images))
 
     def allows(self, precision: str) -> bool:
         return self.precision in (None, precision)
@@ -88,7 +61,7 @@ class Wishes:
     def runtimes(self, worker: Worker) -> tuple[list[Support], list[str]]:
         """Those to try, and a note for each that is missing. One that was asked for by name must be there."""
         found, notes = [], []
-        for name in [self.runtime] if self.runtime else RUNTIMES:
+        for name in [self.runtime] if self.runtime else target_names():
             try:
                 support = worker.call(support_of, name)
             except Unavailable as error:

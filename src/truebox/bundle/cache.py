@@ -11,7 +11,7 @@ import shutil
 from pathlib import Path
 
 from truebox.bundle.manifest import Bundle, Machine
-from truebox.runtimes.machine import cache_root
+from truebox.targets.machine import cache_root
 
 _MOST_KEPT = 8
 

@@ -26,8 +26,8 @@ from truebox.pipeline.models import Compiled
 from truebox.pipeline.pipeline import Pipeline
 from truebox.pipeline.subject import Settings
 from truebox.recipe import Data
-from truebox.runtimes import runtime
 from truebox.scratch import Scratch
+from truebox.targets import runtime
 from truebox.tensors import Array
 
 _SIZES = ((480, 640), (480, 640), (640, 480), (640, 640))  # the first two can share a batch under any recipe

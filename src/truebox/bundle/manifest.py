@@ -17,7 +17,7 @@ from truebox.formats.kit import is_kit
 from truebox.pipeline.models import Compiled
 from truebox.plan import Plan
 from truebox.recipe import Data, Recipe
-from truebox.runtimes import machine, runtime
+from truebox.targets import machine, runtime
 
 FORMAT = 1
 MANIFEST = "manifest.json"

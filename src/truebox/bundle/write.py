@@ -15,6 +15,7 @@ from truebox.graph.local_paths import shareable_plan, shareable_recipe, without_
 from truebox.outputs import kinds
 from truebox.outputs.guard import writing
 from truebox.pipeline.models import Compiled
+from truebox.targets import target
 
 
 def write_bundle(
@@ -73,12 +74,10 @@ def _readme(compiled: Compiled, source: Path, verdict: dict[str, Any], machine: 
     ran, plan = verdict["candidate"], compiled.plan
     frames = f"the frames that `aipp.cfg` describes ({plan.camera or 'see its input_format'})" if plan.aipp else None
     arithmetic = plan.options.get("float", "fp32" if plan.precision == "int8" else plan.precision)
-    loading = (
+    loading = target(plan.runtime).loading_advice(machine.device) or (
         f"Ask the runtime for {arithmetic} arithmetic by name. "
         "OpenVINO, unless given `INFERENCE_PRECISION_HINT`, picks its own."
     )
-    if plan.runtime == "ascend":
-        loading = f"It is for {machine.device}. Where there are several batch sizes, select one before each run."
     lines = [
         f"# {_printable(source.name)}, built by truebox {__version__}",
         "",

@@ -11,7 +11,6 @@ import typer
 
 from truebox import __version__, scratch
 from truebox.cli import (
-    aipp,
     bench,
     build,
     demo,
@@ -29,6 +28,7 @@ from truebox.cli import (
     verify,
 )
 from truebox.errors import BadInput, Status, TrueboxError
+from truebox.targets import own_targets
 
 COMMANDS: dict[str, Callable[..., object]] = {
     "demo": demo.command,
@@ -58,7 +58,9 @@ app = typer.Typer(
 )
 for _name, _command in COMMANDS.items():
     app.command(_name, cls=helping.Command)(_command)
-app.add_typer(aipp.app, name="aipp")
+GROUPS = {name: group for target in own_targets() for name, group in target.commands().items()}
+for _name, _group in GROUPS.items():
+    app.add_typer(_group, name=_name)
 
 
 @app.callback(invoke_without_command=True)
@@ -81,7 +83,7 @@ def invoke(arguments: list[str]) -> int:
     """Runs a command line and returns its exit status."""
     debug, as_json = "--debug" in arguments, "--json" in arguments
     arguments = [argument for argument in arguments if argument != "--debug"]
-    if arguments in ([], ["aipp"]):
+    if arguments in ([], *([name] for name in GROUPS)):
         arguments.append("--help")
     try:
         with terminal.attached():
@@ -108,7 +110,7 @@ def _explained(error: Exception, arguments: list[str]) -> tuple[TrueboxError, in
         return error, error.status
     if hasattr(error, "format_message"):  # a usage error, whose class typer does not export
         command = getattr(getattr(error, "ctx", None), "command_path", None)
-        command = command or (f"truebox {arguments[0]}" if arguments[0] in (*COMMANDS, "aipp") else "truebox")
+        command = command or (f"truebox {arguments[0]}" if arguments[0] in (*COMMANDS, *GROUPS) else "truebox")
         said = error.format_message().replace("Value error, ", "").replace(": Input should", ": it should")
         return BadInput(said if said.endswith((".", "?")) else f"{said}.", f"See `{command} --help`."), Status.BAD_INPUT
     if isinstance(error, OSError) and error.strerror:

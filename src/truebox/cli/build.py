@@ -56,29 +56,30 @@ def command(
     as_json: options.Json = False,
 ) -> int:
     """Make the fastest bundle that sees what the model sees."""
-    from truebox.builder.build import MOST_IMAGES, build_in, claim_output
-    from truebox.builder.wishes import Wishes
-    from truebox.gate.verdict import Rules
-    from truebox.outputs import kinds
-    from truebox.outputs.guard import claim
-    from truebox.trial.inputs import inputs_of
-    from truebox.trial.lab import Lab
+    from truebox.api import build
 
-    wishes = Wishes(
-        *(runtime, precision, device, goal, options.size(size), options.batches(batch)),
-        *(keep_io, plan, budget, canaries, soc, prepare_only),
+    built = build(
+        model,
+        images,
+        output,
+        runtime=runtime,
+        precision=precision,
+        device=device,
+        goal=goal,
+        size=options.size(size),
+        batch=options.batches(batch),
+        keep_io=keep_io,
+        plan=plan,
+        budget=budget,
+        canaries=canaries,
+        soc=soc,
+        prepare_only=prepare_only,
+        conf=conf,
+        min_agreement=min_agreement,
+        report=report,
+        force=force,
+        **overrides.keywords(),
     )
-    inputs = inputs_of([model], overrides, images, plan)
-    with (
-        claim_output(output, wishes, inputs, force),
-        claim(report, kinds.REPORT, inputs, force),
-        Lab(images, Rules(conf, min_agreement), MOST_IMAGES) as lab,
-    ):
-        built = build_in(lab, model, output, wishes, overrides)
-        if report:
-            from truebox.report.page import write_report
-
-            write_report(report, f"Build of {model}", lab.sample, built.trial, build=built, rules=lab.rules)
     if as_json:
         terminal.show_json(built.to_json())
     else:

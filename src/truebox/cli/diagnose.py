@@ -36,28 +36,22 @@ def command(
     as_json: options.Json = False,
 ) -> int:
     """Find out why a candidate sees something else, and repair it."""
-    from truebox.diagnosis.diagnose import diagnose_pair
-    from truebox.diagnosis.fixing import claim_repair
-    from truebox.gate.verdict import Rules
-    from truebox.outputs import kinds
-    from truebox.outputs.guard import claim
-    from truebox.trial.inputs import inputs_of
-    from truebox.trial.lab import Lab
-    from truebox.trial.verify import resolve_pair
+    from truebox.api import diagnose
 
-    batches = options.batches(batch)
-    inputs = inputs_of([reference, candidate], overrides, images) if output or report else []
-    with (
-        claim_repair(fix, output, candidate, inputs, force),
-        claim(report, kinds.REPORT, inputs, force),
-        Lab(images, Rules(conf, min_agreement)) as lab,
-    ):
-        diagnosis = diagnose_pair(lab, *resolve_pair(lab, reference, candidate, overrides), batches, output, trtexec)
-        if report:
-            from truebox.report.page import write_report
-
-            title = f"{candidate} against {reference}"
-            write_report(report, title, lab.sample, diagnosis.trial, diagnosis=diagnosis, rules=lab.rules)
+    diagnosis = diagnose(
+        reference,
+        candidate,
+        images,
+        fix=fix,
+        output=output,
+        batch=options.batches(batch),
+        trtexec=trtexec,
+        conf=conf,
+        min_agreement=min_agreement,
+        report=report,
+        force=force,
+        **overrides.keywords(),
+    )
     if as_json:
         terminal.show_json(diagnosis.to_json())
     else:

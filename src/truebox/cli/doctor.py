@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from truebox.cli import options, terminal
+from truebox.targets import own_targets
 
 
 def command(as_json: options.Json = False) -> None:
@@ -15,9 +16,8 @@ def command(as_json: options.Json = False) -> None:
     terminal.say(f"truebox {found['truebox']}, Python {found['python']}, {found['system']}")
     terminal.say(f"Processor: {found['processor']}")
     terminal.say(f"Cores: {found['cores']} usable of {found['cores_installed']}{quota}")
-    if (nvidia := found["nvidia"])["cards"]:
-        driver = f"the driver runs CUDA up to {nvidia['cuda']}" if nvidia["cuda"] else "no driver"
-        terminal.say(f"GPU: {', '.join(nvidia['cards'])}; {driver}")
+    for line in (line for target in own_targets() for line in target.describe_machine(found)):
+        terminal.say(line)
     terminal.say()
     terminal.show_table(
         ("runtime", "version", "precisions", "device"),

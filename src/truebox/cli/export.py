@@ -35,36 +35,29 @@ def command(
     as_json: options.Json = False,
 ) -> int:
     """Export a PyTorch or Paddle model, and prove that the file does what the model does."""
-    from truebox.exporting.export import MOST_IMAGES, checked, claim_export, deliver
+    from truebox import api
     from truebox.exporting.outcome import NotExported
-    from truebox.exporting.proving import Proving
-    from truebox.gate.verdict import Rules
-    from truebox.outputs import kinds
-    from truebox.outputs.guard import claim
-    from truebox.trial.inputs import inputs_of
-    from truebox.trial.lab import Lab
 
-    model, batches = checked(source, output, to, options.size(size), overrides), options.batches(batch)
-    inputs = inputs_of([source], overrides, images)
-    with (
-        claim_export(output, to, inputs, force),
-        claim(report, kinds.REPORT, inputs, force),
-        Lab(images, Rules(conf, min_agreement), MOST_IMAGES) as lab,
-    ):
-        proving = Proving(lab, model, overrides, batches)
-        try:
-            export = deliver(proving, output, to)
-        except NotExported as error:
-            if not as_json:
-                raise
-            terminal.show_json({**error.export.to_json(), "error": {"message": error.message, "hint": error.hint}})
-            terminal.show_error(error, as_json=False)
-            return error.status
-        finally:
-            if report and proving.trial:
-                from truebox.report.page import write_report
-
-                write_report(report, f"{output} against {source}", proving.lab.sample, proving.trial, rules=lab.rules)
+    try:
+        export = api.export(
+            source,
+            images,
+            output,
+            to=to,
+            size=options.size(size),
+            batch=options.batches(batch),
+            conf=conf,
+            min_agreement=min_agreement,
+            report=report,
+            force=force,
+            **overrides.keywords(),
+        )
+    except NotExported as error:
+        if not as_json:
+            raise
+        terminal.show_json({**error.export.to_json(), "error": {"message": error.message, "hint": error.hint}})
+        terminal.show_error(error, as_json=False)
+        return error.status
     if as_json:
         terminal.show_json(export.to_json())
     else:

@@ -24,7 +24,7 @@ def command(
     from truebox.kit.pack import pack
     from truebox.outputs import kinds
     from truebox.outputs.guard import claim
-    from truebox.trial.inputs import inputs_of
+    from truebox.subjects.files import inputs_of
 
     with claim(output, kinds.KIT, inputs_of([model], overrides, images), force):
         packed = pack(model, images, output, overrides)

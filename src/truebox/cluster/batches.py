@@ -20,7 +20,7 @@ from truebox.overrides import Overrides
 from truebox.pipeline.streak import Streak
 from truebox.pipeline.subject import RUN_CONF, Settings
 from truebox.pipeline.worker import Worker
-from truebox.trial.subjects import resolve
+from truebox.subjects.resolve import resolve
 
 _COLUMNS = ("bytes", "image")  # those of read_binary_files and read_images
 _ADDED = ("width", "height", "error", "detections")

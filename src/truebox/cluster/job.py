@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from truebox.cluster.shipping import Cargo
 from truebox.detect.listing import Listing
@@ -20,24 +20,15 @@ from truebox.pipeline.models import Compiled, Planned
 from truebox.pipeline.subject import Running, Settings
 from truebox.pipeline.worker import TIMEOUT_VARIABLE, patience
 from truebox.plan import Plan
-from truebox.runtimes import machine
-from truebox.trial.canaries import Bundled
-from truebox.trial.inputs import model_files
-from truebox.trial.reading import Resolved
+from truebox.subjects.bundled import Bundled
+from truebox.subjects.files import model_files
+from truebox.subjects.models import Resolved
+from truebox.targets import machine, target
 
 Model = Bundled | Planned | Compiled
 Resources = Mapping[str, float]
 
 
-class Accelerator(NamedTuple):
-    """Ray's name for it, and the variable through which Ray hides the other devices from an actor."""
-
-    resource: str
-    variable: str
-
-
-_GPU, _NPU = Accelerator("GPU", "CUDA_VISIBLE_DEVICES"), Accelerator("NPU", "ASCEND_RT_VISIBLE_DEVICES")
-ACCELERATORS = {"tensorrt": _GPU, "onnxruntime-cuda": _GPU, "ascend": _NPU}
 _USUAL_CORES, _MOST_BESIDE_A_DEVICE = 4, 16
 
 
@@ -100,7 +91,7 @@ class Job:
 
     def needs(self, nodes: Sequence[Resources]) -> dict[str, float]:
         """An actor's resources, chosen to leave as few of these nodes' cores idle as can be."""
-        if kind := ACCELERATORS.get(self.plan.runtime):
+        if kind := target(self.plan.runtime).accelerator:
             shares = [node.get("CPU", 0) // node[kind.resource] for node in nodes if node.get(kind.resource)]
             return {"CPU": max(1, min(*shares, _MOST_BESIDE_A_DEVICE)) if shares else 1, kind.resource: 1}
         sizes = [int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1]
@@ -111,7 +102,7 @@ class Job:
 
     def _device(self, assigned: Mapping[str, Sequence[str]] | None) -> int:
         """The plan's number is that of the machine it was built on. Devices count from 0 among those visible."""
-        kind = ACCELERATORS.get(self.plan.runtime)
+        kind = target(self.plan.runtime).accelerator
         if kind is None or assigned is None:
             return self.plan.device
         if not assigned.get(kind.resource):

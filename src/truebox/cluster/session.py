@@ -22,7 +22,7 @@ from truebox.scratch import Scratch
 if TYPE_CHECKING:
     from truebox.detect.listing import Listing
     from truebox.pipeline.subject import Running, Settings
-    from truebox.trial.reading import Resolved
+    from truebox.subjects.models import Resolved
 
 _CONNECT_SECONDS = 5
 _FROM_A_NODE = "Run the command with --ray auto on one of the cluster's nodes, or through `ray job submit`."
@@ -99,7 +99,7 @@ class Cluster:
             yield
 
     def _local_options(self, stack: ExitStack) -> dict[str, object]:
-        from truebox.runtimes import machine
+        from truebox.targets import machine
 
         short = os.name == "nt" or len(tempfile.gettempdir()) <= _LONGEST_TEMPORARY
         folder = Scratch(None if short else Path("/tmp"))

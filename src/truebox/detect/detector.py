@@ -20,9 +20,9 @@ from truebox.pipeline.models import Planned
 from truebox.pipeline.pipeline import Pipeline
 from truebox.pipeline.subject import RUN_CONF, Running, Settings
 from truebox.pipeline.worker import Worker
-from truebox.trial.choice import MOST_IMAGES
-from truebox.trial.reading import Resolved
-from truebox.trial.subjects import resolve, warn_of_unused
+from truebox.subjects.choice import MOST_IMAGES
+from truebox.subjects.models import Resolved
+from truebox.subjects.resolve import resolve, warn_of_unused
 
 log = logging.getLogger("truebox")
 

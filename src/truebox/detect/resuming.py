@@ -13,9 +13,10 @@ from truebox.media.sources import Item
 from truebox.outputs.guard import sha256
 from truebox.overrides import Overrides
 from truebox.pipeline.subject import Running, Settings
-from truebox.trial.inputs import model_files, side_files
-from truebox.trial.reading import Resolved
-from truebox.trial.subjects import parse
+from truebox.subjects.files import model_files, side_files
+from truebox.subjects.models import Resolved
+from truebox.subjects.resolve import parse
+from truebox.targets import owner_of
 
 _IN_THE_RECIPE = ("family", "recipe", "labels")
 _PERMISSIONS = ("python", "trust_code")
@@ -25,7 +26,7 @@ def identity(resolved: Resolved, running: Running, settings: Settings, overrides
     """What must be the same for two runs to be parts of one. A new field of `Overrides` is compared by default."""
     path, runtime_name, precision = parse(resolved.label)
     files = [path / MANIFEST] if is_bundle(path) else model_files(resolved.label)
-    if path.suffix.lower() == ".om":  # other side files act only through the recipe
+    if (owner := owner_of(path)) and owner.side_files(path):  # other side files act only through the recipe
         files += side_files(resolved.label)
     model = "".join(sha256(file)[:16] for file in files)
     flags = {

@@ -27,10 +27,10 @@ from truebox.pipeline.isolated import Isolated
 from truebox.pipeline.subject import Running, Settings
 from truebox.pipeline.worker import Worker
 from truebox.plan import Ran
-from truebox.trial.choice import MOST_IMAGES
-from truebox.trial.inputs import inputs_of
-from truebox.trial.reading import Overrides, Resolved
-from truebox.trial.subjects import parse, surprises
+from truebox.subjects.choice import MOST_IMAGES
+from truebox.subjects.files import inputs_of
+from truebox.subjects.models import Overrides, Resolved
+from truebox.subjects.resolve import parse, surprises
 
 log = logging.getLogger("truebox")
 _ERRORS_SHOWN = 10

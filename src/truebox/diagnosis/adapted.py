@@ -26,7 +26,7 @@ from truebox.pipeline.subject import LOW_CONF, Running, Settings, Subject
 from truebox.plan import Ran, Step
 from truebox.recipe import Recipe
 from truebox.repair.change import Change, changed_recipe
-from truebox.runtimes.base import Engine
+from truebox.targets.interface import Engine
 from truebox.tensors import Infer, Tensors, TensorSpec
 
 _ON_PIXELS = ("correct-pixels", "correct-layout")

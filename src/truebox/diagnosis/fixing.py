@@ -25,14 +25,11 @@ from truebox.pipeline.subject import Subject
 from truebox.pipeline.worker import Worker
 from truebox.repair.bench import Setup, scratch_file
 from truebox.repair.change import changed_recipe
-from truebox.runtimes import NATIVE_SUFFIXES, runtime
-from truebox.trial.canaries import Bundled
+from truebox.subjects.bundled import Bundled
+from truebox.subjects.models import Overrides, Resolved
+from truebox.subjects.resolve import parse
+from truebox.targets import owner_of, runtime, target
 from truebox.trial.keeping import record_canaries
-from truebox.trial.reading import Overrides, Resolved
-from truebox.trial.subjects import parse
-
-ENGINE_SUFFIXES = tuple(suffix for suffix, owner in NATIVE_SUFFIXES.items() if owner == "tensorrt")
-PAPERS_TITLE = "# An engine repaired by truebox"
 
 
 @contextmanager
@@ -44,14 +41,20 @@ def claim_repair(fix: bool, output: Path | None, candidate: str, inputs: Sequenc
         yield
         return
     path, runtime_name, _ = parse(candidate)
-    on_tensorrt, suffix = runtime_name == "tensorrt" or path.suffix.lower() in ENGINE_SUFFIXES, output.suffix.lower()
-    if suffix in ENGINE_SUFFIXES and not on_tensorrt:
-        raise BadInput(f"{path} does not run on TensorRT, so its repair is not an engine.", "Choose another -o.")
-    if suffix == ".onnx" and path.suffix.lower() in ENGINE_SUFFIXES:
-        raise BadInput("The repair of an engine is an engine.", "Give -o good.engine.")
-    papers = papers_of(output) if on_tensorrt else None
+    ran_on = target(runtime_name) if runtime_name else owner_of(path)
+    if is_native(output) and not (ran_on and output.suffix.lower() in ran_on.suffixes):
+        raise BadInput(f"{path} does not run on that runtime, so its repair is not an engine.", "Choose another -o.")
+    if output.suffix.lower() == ".onnx" and is_native(path):
+        raise BadInput("The repair of an engine is an engine.", f"Give -o good{path.suffix}.")
+    papers = papers_of(output) if ran_on and ran_on.repairs_native_model else None
     with claim_model(output, kinds.REPAIR, inputs, force), claim(papers, kinds.ENGINE_PAPERS, inputs, force):
         yield
+
+
+def is_native(path: Path) -> bool:
+    """Whether it names a native model of a kind that a repair can be written as."""
+    owner = owner_of(path)
+    return owner is not None and owner.repairs_native_model
 
 
 def papers_of(engine: Path) -> Path:
@@ -87,7 +90,7 @@ def _forms(
     lab, subject = experiments.setup.lab, experiments.subject(lead.changes)
     if isinstance(subject, Planned):
         plan = subject.plan
-        as_graph = not (output.is_dir() or output.suffix.lower() in ENGINE_SUFFIXES)
+        as_graph = not (output.is_dir() or is_native(output))
         if isinstance(candidate.subject, Planned) and not any(c.plan for c in lead.changes) and as_graph:
             path = scratch_file(lab).with_name(onnx_name(output))
             lab.worker.call(_save, subject, path)
@@ -97,7 +100,7 @@ def _forms(
             yield written
             if not any(change.recipe for change in lead.changes):
                 return
-        if output.suffix.lower() in ENGINE_SUFFIXES and any(change.recipe for change in lead.changes):
+        if is_native(output) and any(change.recipe for change in lead.changes):
             raise BadInput("It changes the recipe, which a plain engine cannot hold.", "Give -o fixed.truebox.")
         if not lab.worker.call(_deploys, plan.runtime):
             raise BadInput("It is a setting of the simulation.", "Keep the same nodes in fp32 on the device.")
@@ -135,7 +138,7 @@ def on_unseen_images(setup: Setup, repaired: Subject) -> Verdict:
 
 
 def write(repaired: Planned | Compiled, candidate: Resolved, verdict: Verdict, output: Path, worker: Worker) -> str:
-    if isinstance(repaired, Compiled) and output.suffix.lower() in ENGINE_SUFFIXES:
+    if isinstance(repaired, Compiled) and is_native(output):
         with writing(output, kinds.REPAIR) as draft:
             shutil.copyfile(repaired.path, draft)
         return "engine"

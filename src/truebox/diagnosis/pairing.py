@@ -16,8 +16,8 @@ from truebox.gate.verdict import Observed, Rules
 from truebox.graph import edit
 from truebox.pipeline.models import Planned, read_graph
 from truebox.repair.distance import distance
+from truebox.subjects.models import Resolved
 from truebox.trial.lab import Trial
-from truebox.trial.reading import Resolved
 
 _BATCHES = (2, 3, 4, 5, 6, 8, 16, 32)
 _WEIGHTS = 256  # elements, from which a constant is taken to be learned

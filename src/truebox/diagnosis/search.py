@@ -19,7 +19,7 @@ from truebox.gate.verdict import Verdict
 from truebox.pipeline.models import Planned
 from truebox.repair.bench import Bench, Reading
 from truebox.repair.change import Change, changed_recipe
-from truebox.repair.rungs import climb
+from truebox.repair.rungs import propose_fixes
 
 _MOST_CHANGES, _MOST_STEPS, _MOST_GATES, _MOST_STALLED = 3, 5, 5, 2
 _SETBACK = 0.05
@@ -146,7 +146,7 @@ class Search:
     def _moves(self, state: Lead) -> Iterator[Change]:
         experiments = self.experiments
         bench = self._bench(state.changes) if state.changes else self.bench
-        rungs = (change for change in (climb(bench) if bench else ()) if change not in state.changes)
+        rungs = (change for change in (propose_fixes(bench) if bench else ()) if change not in state.changes)
         reference, candidate = experiments.reference.subject, experiments.candidate.subject
         twins = isinstance(reference, Planned) and bench and _same_model(reference, bench.subject)
         if state.reading.symptom not in ("none", "not-finite") or twins:

@@ -5,56 +5,22 @@ from __future__ import annotations
 import os
 import shutil
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
-from typing import Unpack
 
 from truebox.errors import BadInput
 from truebox.exporting.outcome import Export, NotProven
 from truebox.exporting.proving import Proving
 from truebox.frameworks.sources import KINDS, ModelSource, is_source, source_of
-from truebox.gate.verdict import Rules
-from truebox.media.sources import Source
 from truebox.outputs import kinds
 from truebox.outputs.guard import claim, claim_model, writing
-from truebox.overrides import Loading, Overrides, Written
-from truebox.trial.inputs import inputs_of, rereadable
+from truebox.overrides import Overrides, Written
+from truebox.subjects.models import Resolved
 from truebox.trial.lab import Lab
-from truebox.trial.reading import Resolved
 
-MOST_IMAGES = 400
 FORMATS = ("onnx", "paddle")
-
-
-def export(
-    source: Written,
-    images: Source | Iterable[Source],
-    output: Written,
-    *,
-    to: str = "onnx",
-    size: tuple[int, int] | None = None,
-    batch: Sequence[int] = (),
-    conf: float = Rules.conf,
-    min_agreement: float = Rules.min_agreement,
-    force: bool = False,
-    **reading: Unpack[Loading],
-) -> Export:
-    """Writes `source` as ONNX, or with `to="paddle"` as an inference folder, if it then does what the eager model does.
-
-    Raises `TrueboxError`, and writes nothing, if it does not. `size` is (height, width). `batch` lists the batch sizes
-    to prove, in place of 1, 2 and 3; with 1 alone, the file takes no other. `force` replaces an `output` that
-    truebox did not write. The result is false if the file was written but the gate could not judge it.
-    """
-    overrides = Overrides.of(**reading)
-    model = checked(source, Path(output), to, size, overrides)
-    images = rereadable(images)
-    with (
-        claim_export(Path(output), to, inputs_of([source], overrides, images), force),
-        Lab(images, Rules(conf, min_agreement), MOST_IMAGES) as lab,
-    ):
-        return deliver(Proving(lab, model, overrides, batch), Path(output), to)
 
 
 def checked(written: Written, output: Path, to: str, size: tuple[int, int] | None, overrides: Overrides) -> ModelSource:

@@ -20,9 +20,9 @@ from truebox.frameworks.sources import KINDS, ModelSource
 from truebox.gate.evidence import ENOUGH_DETECTIONS, ENOUGH_IMAGES, Evidence
 from truebox.overrides import Overrides
 from truebox.pipeline.eager import Eager
-from truebox.trial.choice import MOST_IMAGES
+from truebox.subjects.choice import MOST_IMAGES
+from truebox.subjects.resolve import resolve, resolve_source
 from truebox.trial.lab import Lab, Trial
-from truebox.trial.subjects import resolve, resolve_source
 
 log = logging.getLogger("truebox")
 

@@ -24,8 +24,8 @@ from truebox.media.sources import Item
 from truebox.pipeline.eager import Eager
 from truebox.plan import Plan, Step
 from truebox.recipe import Recipe
-from truebox.runtimes import runtime
 from truebox.scratch import Scratch
+from truebox.targets import runtime
 from truebox.tensors import Array, Infer, Tensors
 
 if TYPE_CHECKING:

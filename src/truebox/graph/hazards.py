@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -12,17 +12,10 @@ from truebox.graph.norms import split_norms
 from truebox.graph.rewrites.clamp_constants import oversized
 from truebox.graph.signature import spec_of
 
-LAST_SAFE_OPSET = 19
-"""Opset 20 renamed GridSample's modes, and TensorRT's parser takes a mode that it does not know for `nearest`."""
-
 _QUANTISING = ("QuantizeLinear", "DequantizeLinear")
-_NOT_IN_TENSORRT = (
-    *("QLinearConv", "QLinearMatMul", "Unique", "Compress", "Col2Im", "MaxUnpool", "MaxRoiPool", "Det", "BitShift"),
-    *("SplitToSequence", "ConcatFromSequence", "SequenceAt", "SequenceConstruct", "SequenceEmpty", "SequenceInsert"),
-    *("SequenceErase", "SequenceLength", "SequenceMap", "AffineGrid", "CenterCropPad"),
-    *("BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor"),
-)
-_TENSORRT_TOP_K = 3840
+
+Suspects = tuple[str, list[ir.Node], str]
+"""A kind of hazard, the nodes that have it, and a sentence."""
 
 
 @dataclass(frozen=True)
@@ -34,20 +27,21 @@ class Hazard:
     sentence: str
 
 
-def hazards(model: ir.Model) -> list[Hazard]:
-    """One for each kind that is present."""
+def hazards(model: ir.Model, *surveys: Callable[[ir.Model], Iterable[Suspects]]) -> list[Hazard]:
+    """One for each kind that is present: those of any runtime, and those that the `surveys` find."""
     model = model.clone()
     edit.name_nodes(model)
     model = edit.copy_of(model)
     edit.infer_shapes(model)
     return [
         Hazard(kind, tuple(dict.fromkeys(node.name or "" for node in nodes)), sentence)
-        for kind, nodes, sentence in _survey(model)
+        for survey in (_survey, *surveys)
+        for kind, nodes, sentence in survey(model)
         if nodes
     ]
 
 
-def _survey(model: ir.Model) -> Iterator[tuple[str, list[ir.Node], str]]:
+def _survey(model: ir.Model) -> Iterator[Suspects]:
     nodes = list(model.graph.all_nodes())
 
     def of_type(*op_types: str) -> list[ir.Node]:
@@ -103,56 +97,6 @@ def _survey(model: ir.Model) -> Iterator[tuple[str, list[ir.Node], str]]:
         "Some runtimes lack GridSample, and TensorRT has built engines that get it wrong or mix a batch's rows around "
         "it. Verify with --batch, and if that fails, apply `gridsample-as-gathers`.",
     )
-    yield from _for_tensorrt(model, nodes)
-
-
-def misread_samplers(model: ir.Model) -> list[ir.Node]:
-    """One that names no mode is read rightly."""
-    nodes = model.graph.all_nodes() if edit.opset_of(model) > LAST_SAFE_OPSET else ()
-    return [n for n in nodes if edit.is_op(n, "GridSample") and edit.attribute(n, "mode") in ("linear", "cubic")]
-
-
-def _for_tensorrt(model: ir.Model, nodes: list[ir.Node]) -> Iterator[tuple[str, list[ir.Node], str]]:
-    yield (
-        "tensorrt-gridsample-mode",
-        misread_samplers(model),
-        "From opset 20, TensorRT reads GridSample's mode as nearest, and says nothing. truebox mends that in the "
-        "engines that it builds. For trtexec, export at opset 17 to 19.",
-    )
-    refused = [(node, why) for node in nodes if (why := _refusal(node))]
-    yield (
-        "tensorrt-unsupported",
-        [node for node, _ in refused],
-        f"TensorRT may refuse {', '.join(dict.fromkeys(why for _, why in refused))}. Export the model without that.",
-    )
-    yield (
-        "tensorrt-quantisation",
-        [node for node in nodes if edit.is_op(node, *_QUANTISING) and not _is_symmetric(node)],
-        "TensorRT takes only int8 with zero points of 0. Apply `dequantise`, and let `build` quantise it again.",
-    )
-    pixels = [value for value in model.graph.inputs if value.dtype == ir.DataType.UINT8]
-    yield (
-        "tensorrt-uint8",
-        [node for value in pixels for node in value.consumers() if not edit.is_op(node, "Cast", "Shape")],
-        "TensorRT can do nothing with a uint8 input but cast it. Put a Cast to float first.",
-    )
-
-
-def _refusal(node: ir.Node) -> str:
-    if edit.is_op(node, *_NOT_IN_TENSORRT):
-        return node.op_type
-    if edit.is_op(node, "TopK") and (edit.scalar(edit.operand(node, 1)) or 0) > _TENSORRT_TOP_K:
-        return f"a TopK of more than {_TENSORRT_TOP_K}"
-    if edit.is_op(node, "Resize") and edit.attribute(node, "antialias"):
-        return "a Resize with antialiasing"
-    if edit.is_op(node, "ScatterND") and edit.attribute(node, "reduction", "none") != "none":
-        return "a ScatterND with a reduction"
-    return ""
-
-
-def _is_symmetric(node: ir.Node) -> bool:
-    zero = edit.constant(edit.operand(node, 2))
-    return zero is None or (zero.dtype.name not in ("uint8", "uint16", "int16", "int32") and not zero.any())
 
 
 def _quantising_mixtures(model: ir.Model) -> list[ir.Node]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from importlib import resources
 from pathlib import Path, PurePath
@@ -11,11 +11,6 @@ from typing import Any
 import numpy as np
 
 from truebox import __version__, progress
-from truebox.aipp.camera import Camera
-from truebox.aipp.file import Op
-from truebox.aipp.file import parse as parse_aipp
-from truebox.aipp.lint import runnable_on
-from truebox.aipp.simulator import shoot
 from truebox.errors import BadInput
 from truebox.exporting.export import resolve_graph
 from truebox.feeding import feed
@@ -31,22 +26,17 @@ from truebox.outputs import kinds
 from truebox.outputs.guard import writing
 from truebox.pipeline.models import Planned
 from truebox.placement import Placement, place
-from truebox.plan import Plan
 from truebox.recipe import Preprocessing, Recipe
+from truebox.subjects.models import Overrides
+from truebox.subjects.resolve import parse
+from truebox.targets import input_stages, own_targets
 from truebox.tensors import Array
 from truebox.trial.lab import Lab
-from truebox.trial.reading import Overrides
-from truebox.trial.subjects import parse
 
-DRIVERS: dict[str, str] = {
-    "tensorrt": "runtimes/tensorrt/driver.py",
-    "ascend": "runtimes/ascend/driver.py",
-}
-"""Runtimes whose driver stands alone, so that a kit carries the very file that truebox runs, with its path."""
 _COPIED = {
     SCRIPT: "kit/script.py",
     "README.md": "kit/instructions.md",
-    **{f"{name}_driver.py": path for name, path in DRIVERS.items()},
+    **{f"{each.name}_driver.py": each.kit_driver for each in own_targets() if each.kit_driver},
 }
 
 
@@ -88,8 +78,8 @@ def write_kit(lab: Lab, model: Planned, folder: Path) -> Packed:
             f"The recipe does not feed the model's inputs, which are {', '.join(dtypes)}.",
             "Correct the tensor names in the recipe.",
         )
-    aipp = _aipp_of(model.plan, pre, list(dtypes))
-    kept, left_out = _write_inputs(lab.sample.items, pre, dtypes, folder / "inputs", aipp)
+    frames, shoot = input_stages().camera(model.plan, pre, list(dtypes)) if model.plan.aipp else (None, None)
+    kept, left_out = _write_inputs(lab.sample.items, pre, dtypes, folder / "inputs", shoot)
     shape = next(spec.shape for spec in signature.inputs if spec.name == pre.tensor)
     manifest = Manifest(
         truebox=__version__,
@@ -99,24 +89,13 @@ def write_kit(lab: Lab, model: Planned, folder: Path) -> Packed:
         quantised=signature.is_quantised,
         outputs=tuple(spec.name for spec in signature.outputs),
         images=tuple(kept),
-        frames=str(aipp[1]) if aipp else None,
+        frames=frames,
     )
     (folder / MANIFEST).write_bytes(manifest.model_dump_json(indent=1).encode())
     for name, source in _COPIED.items():
         (folder / name).write_bytes(resources.files("truebox").joinpath(source).read_bytes())
     size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
     return Packed(folder, len(kept), size, None, changes, tuple(left_out))
-
-
-def _aipp_of(plan: Plan, pre: Preprocessing, inputs: list[str]) -> tuple[Op, Camera] | None:
-    if plan.aipp is None:
-        return None
-    file = parse_aipp(plan.aipp)
-    op = runnable_on(file, inputs, pre.tensor)
-    camera = Camera.parse(plan.camera) if plan.camera else Camera.implied(op, pre.channels)
-    if camera.input_format != op["input_format"]:
-        raise BadInput(f"The frames are {camera.format}, but {op.said('input_format')}.", "Correct --input.")
-    return op, camera
 
 
 def encode(pre: Preprocessing, dtypes: dict[str, str], canvas: Array, placement: Placement) -> dict[str, Array]:
@@ -140,7 +119,11 @@ def _write_model(model: Planned, path: Path) -> tuple[Recipe, Signature, tuple[s
 
 
 def _write_inputs(
-    items: tuple[Item, ...], pre: Preprocessing, dtypes: dict[str, str], folder: Path, aipp: tuple[Op, Camera] | None
+    items: tuple[Item, ...],
+    pre: Preprocessing,
+    dtypes: dict[str, str],
+    folder: Path,
+    shoot: Callable[[Array], Array] | None,
 ) -> tuple[list[Image], list[str]]:
     kept: list[Image] = []
     left_out = []
@@ -155,8 +138,8 @@ def _write_inputs(
         placement = place(pre, picture.width, picture.height)
         canvas = paint(picture.pixels, placement, pre.filter, pre.pad_value)
         arrays = encode(pre, dtypes, canvas, placement)
-        if aipp:
-            arrays["pixels"] = shoot(*aipp, canvas[None])
+        if shoot:
+            arrays["pixels"] = shoot(canvas[None])
             del arrays["table"]
         np.savez_compressed(folder / file_name(len(kept)), **arrays)  # type: ignore[arg-type]
         kept.append(Image(name=PurePath(name).name, sha256=content_hash(item.content), placement=placement))

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,10 @@ from truebox.pipeline.isolated import Isolated
 from truebox.pipeline.pipeline import Pipeline
 from truebox.pipeline.subject import Settings
 from truebox.plan import Ran
-from truebox.runtimes import machine
+from truebox.subjects.models import Overrides, Resolved
+from truebox.subjects.resolve import may_have_input_stage, surprises
+from truebox.targets import machine, own_targets
 from truebox.trial.lab import Lab
-from truebox.trial.reading import Overrides, Resolved, is_om
-from truebox.trial.subjects import surprises
 
 _MOST_IMAGES = 64
 _ROUNDS = 3
@@ -32,20 +32,6 @@ _REMEDIES = {
     "copies": "`truebox build`, without --keep-io, sends the device bytes and not floats. Then: a smaller --size.",
     "inference": "`truebox build` tries lower precisions and shape gears. Then: a smaller --size, or more cores.",
     "post-processing": "Raise --conf, so that fewer boxes and masks are decoded, and go through NMS.",
-}
-_OWN_REMEDIES = {
-    "ascend": {
-        "decoding": "Decode on the chip, with DVPP, and give its NV12 to AIPP. On the host, `truebox build` decodes "
-        "large JPEGs at a reduced scale.",
-        "normalising": "Without AIPP, `truebox build --runtime ascend` adds it. With it, this is the making of a "
-        "camera's frames from your images, which a real camera does for nothing.",
-        "copies": "With AIPP and --input nv12, an image is an eighth of the bytes of its floats. If the outputs are "
-        "the larger part, use a smaller --size or fewer classes.",
-        "inference": "`truebox build --runtime ascend` cuts the head, and removes the slices and 64-bit operators that "
-        "leave the AI Core. Check that soc_version is this chip. Then: --batch 1,4, or a smaller --size.",
-        "post-processing": "Raise --conf, so that fewer boxes go through NMS. `truebox build` cuts the head, so that "
-        "only the cells that pass the threshold are decoded.",
-    }
 }
 
 
@@ -75,9 +61,10 @@ def bench(
 ) -> list[Timing]:
     """Each subject has its own process, and they take turns, so that a busy moment does not fall on one."""
     with Lab(images, Rules(), _MOST_IMAGES) as lab, ExitStack() as stack:
-        on_chip = [subject for subject in subjects if is_om(subject)] or subjects
-        no_aipp = replace(overrides, aipp=None, input=None)
-        sides = [lab.resolve(subject, overrides if subject in on_chip else no_aipp) for subject in subjects]
+        staged = [subject for subject in subjects if may_have_input_stage(subject)] or subjects
+        sides = [
+            lab.resolve(each, overrides if each in staged else overrides.without_input_stage()) for each in subjects
+        ]
         if saved := next((side for side in sides if side.recipe is None), None):
             raise BadInput(f"{saved.label} holds saved results, which cannot be timed.", "Give a model or a bundle.")
         opened = [stack.enter_context(Isolated(side.subject)) for side in progress.track(sides, "Loading", len(sides))]
@@ -115,9 +102,13 @@ def _summary(side: Resolved, running: Isolated, rounds: list[tuple[float, list[f
         latency_ms={f"p{p}": float(np.percentile(np.concatenate(times), p)) for p in (50, 90, 99)},
         stages_ms=stages,
         bottleneck=bottleneck,
-        remedy=(_REMEDIES | _OWN_REMEDIES.get(ran.runtime, {}))[bottleneck],
+        remedy={**_REMEDIES, **_own_remedies(ran.runtime)}[bottleneck],
         notes=side.notes + surprises(side, ran),
     )
+
+
+def _own_remedies(runtime: str) -> Mapping[str, str]:
+    return next((target.remedies for target in own_targets() if target.name == runtime), {})
 
 
 def _share(pipeline: Pipeline) -> tuple[int, int]:

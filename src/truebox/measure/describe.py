@@ -14,13 +14,13 @@ from truebox.pipeline.isolated import Isolated
 from truebox.pipeline.models import Compiled, Planned, read_graph
 from truebox.pipeline.pipeline import Pipeline
 from truebox.pipeline.worker import Worker
-from truebox.runtimes import NATIVE_SUFFIXES, runtime
-from truebox.runtimes.ascend.om import NeedsAipp
+from truebox.subjects.bundled import Bundled
+from truebox.subjects.choice import MOST_IMAGES
+from truebox.subjects.models import Overrides
+from truebox.subjects.resolve import parse, resolve, warn_of_unused
+from truebox.targets import own_targets, owner_of, runtime
+from truebox.targets.base import NeedsInputStage
 from truebox.tensors import TensorSpec
-from truebox.trial.canaries import Bundled
-from truebox.trial.choice import MOST_IMAGES
-from truebox.trial.reading import Overrides
-from truebox.trial.subjects import parse, resolve, warn_of_unused
 
 
 def describe(
@@ -33,8 +33,8 @@ def describe(
     if soc and atc is None:
         raise BadInput("--soc is the chip that a command is reviewed for.", "Give the command with --atc.")
     path = parse(written)[0]
-    owner = NATIVE_SUFFIXES.get(path.suffix.lower()) if path.is_file() else None
-    header = runtime(owner).header(path) if owner else {}
+    owner = owner_of(path) if path.is_file() else None
+    header = runtime(owner.name).header(path) if owner else {}
     not_onnx = BadInput(f"A command is reviewed against an ONNX file, and {written} is none.", "Give its --model.")
     if atc is not None and owner:
         raise not_onnx
@@ -42,7 +42,7 @@ def describe(
     with Worker() as worker:
         try:
             side = resolve(written, overrides, items, worker)
-        except (Unavailable, NeedsAipp) as error:
+        except (Unavailable, NeedsInputStage) as error:
             if not header:
                 raise
             return {"subject": written, "header": header, "notes": [f"Only its header is shown. {error}"]}
@@ -53,10 +53,9 @@ def describe(
         inputs, outputs = (signature.inputs, signature.outputs) if signature else Isolated(subject, worker).call(_ports)
         findings = None
         if atc is not None:
-            from truebox.measure.atc_review import review
-
             if not isinstance(subject, Planned):
                 raise not_onnx
+            review = next(filter(None, (target.review_command() for target in own_targets())))
             findings = [asdict(finding) for finding in worker.call(review, atc, subject, soc, Path.cwd())]
     described: dict[str, Any] = {
         "subject": written,
@@ -78,7 +77,8 @@ def describe(
     if isinstance(subject, Planned):
         from truebox.graph.hazards import hazards
 
-        described["hazards"] = [asdict(hazard) for hazard in hazards(read_graph(subject.path))]
+        found = hazards(read_graph(subject.path), *(target.hazards for target in own_targets()))
+        described["hazards"] = [asdict(hazard) for hazard in found]
     if isinstance(subject, Bundled):
         described["bundle"] = subject.bundle.manifest.model_dump(mode="json", exclude={"canaries", "files"})
         described["plan"] = subject.bundle.compiled.plan.model_dump(mode="json", exclude={"recipe"})

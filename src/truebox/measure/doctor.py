@@ -11,8 +11,7 @@ from typing import Any
 from truebox import __version__
 from truebox.errors import Absent, TrueboxError
 from truebox.pipeline.worker import Worker
-from truebox.runtimes import RUNTIMES, machine, support_of
-from truebox.runtimes.nvidia import facts
+from truebox.targets import machine, own_targets, support_of, target_names
 
 _RIVALS = {"onnxruntime": "onnxruntime"}
 """Modules that several distributions install over each other, with the one that truebox asks for."""
@@ -21,16 +20,13 @@ _RIVALS = {"onnxruntime": "onnxruntime"}
 def examine() -> dict[str, Any]:
     runtimes = []
     with Worker() as worker:
-        for name in RUNTIMES:
+        for name in target_names():
             try:
                 runtimes.append({**asdict(worker.call(support_of, name)), "available": True, "problem": None})
             except TrueboxError as error:
                 why = {"problem": error.message, "cure": error.hint, "absent": isinstance(error, Absent)}
                 runtimes.append({"runtime": name, "available": False, "precisions": [], **why})
-        try:
-            gpu = worker.call(facts.gather)
-        except TrueboxError:  # a broken driver, which the runtimes' own rows report
-            gpu = facts.Facts()
+        facts = {key: value for target in own_targets() for key, value in target.machine_facts(worker.call).items()}
     return {
         "truebox": __version__,
         "python": platform.python_version(),
@@ -40,11 +36,7 @@ def examine() -> dict[str, Any]:
         "cores_installed": os.cpu_count(),
         "cgroup_quota": machine.cgroup_quota(),
         "runtimes": runtimes,
-        "nvidia": {
-            "cards": list(gpu.cards),
-            "cuda": gpu.cuda and "{}.{}".format(*gpu.cuda),
-            "packages": dict(gpu.packages),
-        },
+        **facts,
         "problems": clashes(metadata.packages_distributions()),
     }
 

@@ -17,8 +17,8 @@ from truebox.media.images import picture_size
 from truebox.pipeline.models import Compiled, Planned
 from truebox.pipeline.saved import Saved
 from truebox.plan import Ran
+from truebox.subjects.models import Overrides, Resolved
 from truebox.trial.lab import Lab
-from truebox.trial.reading import Overrides, Resolved
 
 _OF_ONE_SIDE = ("family", "recipe", "labels", "weights", "aipp", "input", "results_size")
 _LEAST_BASELINE = 1.0  # points of mAP

@@ -22,7 +22,7 @@ from truebox.pipeline.stills import Still
 from truebox.pipeline.subject import Settings
 from truebox.plan import Plan, Ran
 from truebox.recipe import Recipe
-from truebox.runtimes.base import Engine
+from truebox.targets.interface import Engine
 from truebox.tensors import Infer, Tensors, TensorSpec
 
 

@@ -20,7 +20,7 @@ from truebox.pipeline.streak import Streak
 from truebox.pipeline.subject import Running, Settings, Subject
 from truebox.pipeline.worker import Died, Worker, patience
 from truebox.plan import Ran
-from truebox.runtimes import machine
+from truebox.targets import machine
 
 T = TypeVar("T")
 log = logging.getLogger("truebox")

@@ -18,8 +18,8 @@ from truebox.pipeline.pipeline import Pipeline
 from truebox.placement import place
 from truebox.plan import Plan
 from truebox.recipe import Recipe
-from truebox.runtimes import runtime
 from truebox.scratch import Scratch
+from truebox.targets import runtime
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -137,6 +137,6 @@ def read_graph(path: Path) -> ir.Model:
 
 def compile_reference(model: ir.Model) -> Infer:
     runtime("onnxruntime")
-    from truebox.runtimes.onnxruntime import compile_reference
+    from truebox.targets.onnxruntime.runtime import compile_reference
 
     return compile_reference(model)

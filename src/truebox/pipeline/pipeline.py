@@ -25,7 +25,6 @@ from truebox.media.images import read_picture
 from truebox.media.jpeg import Scratch
 from truebox.media.resize import paint
 from truebox.media.sources import Item
-from truebox.pipeline.frames import Frames
 from truebox.pipeline.ordered import ordered_map
 from truebox.pipeline.portions import portions
 from truebox.pipeline.stills import Still, stills
@@ -34,8 +33,8 @@ from truebox.pipeline.subject import Running, Settings
 from truebox.placement import Placement, in_gear, place
 from truebox.plan import Plan, Ran
 from truebox.recipe import Grid, Recipe
-from truebox.runtimes import machine
-from truebox.runtimes.base import Engine
+from truebox.targets import input_stages, machine
+from truebox.targets.interface import Engine
 from truebox.tensors import Array, Infer, Tensors
 
 _AHEAD = 3  # portions for each thread
@@ -71,7 +70,7 @@ class Pipeline(Running):
         self.seconds: defaultdict[str, float] = defaultdict(float)
         self._dtypes = {spec.name: spec.dtype for spec in engine.inputs}
         self._check_names()
-        self._frames = None if plan.aipp is None else Frames(plan, recipe.preprocessing, engine)
+        self._frames = None if plan.aipp is None else input_stages().open(plan, recipe.preprocessing, engine)
         self._fixed_batch = self._declared_batch()
         self._portion = 1
         self._warned: set[str] = set()

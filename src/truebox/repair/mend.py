@@ -10,7 +10,7 @@ from truebox.gate.verdict import Observed
 from truebox.pipeline.models import Planned
 from truebox.repair.bench import Bench, Setup, flattened
 from truebox.repair.change import changed_plan
-from truebox.repair.rungs import climb
+from truebox.repair.rungs import propose_fixes
 from truebox.trial.lab import Lab, Trial
 
 _FEW, _MORE = 8, 32
@@ -31,7 +31,7 @@ def mend(
     batches = tuple(gear for gear in failed.plan.batch_gears if gear > 1 and unsound)
     setup = Setup(lab, reference, tuning[:_FEW], tuning[:_MORE], batches, probes=unsound, deadline=deadline)
     bench = Bench(setup, flattened(lab, failed))
-    for change in climb(bench):
+    for change in propose_fixes(bench):
         if bench.out_of_time:
             return
         if {"runtime", "precision"} & set(change.plan):

@@ -11,8 +11,8 @@ import onnx_ir as ir
 
 from truebox.graph import edit, flow
 from truebox.plan import Plan
-from truebox.runtimes import runtime
 from truebox.scratch import Scratch
+from truebox.targets import runtime
 from truebox.tensors import Array, Tensors
 
 _FEWEST, _MOST, _BYTES = 16, 128, 2**28

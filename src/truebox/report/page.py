@@ -21,7 +21,7 @@ from truebox.gate.verdict import Rules
 from truebox.outputs import kinds
 from truebox.outputs.guard import writing
 from truebox.report import charts, pictures
-from truebox.runtimes import machine
+from truebox.targets import machine
 
 if TYPE_CHECKING:
     from truebox.builder.outcome import Build

@@ -16,8 +16,8 @@ from truebox.pipeline.pipeline import Pipeline
 from truebox.pipeline.subject import Settings
 from truebox.serve import protocol
 from truebox.serve.parameters import request_settings
-from truebox.trial.canaries import Bundled
-from truebox.trial.subjects import resolve
+from truebox.subjects.bundled import Bundled
+from truebox.subjects.resolve import resolve
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
 

@@ -16,11 +16,11 @@ from truebox.bundle.manifest import MANIFEST
 from truebox.errors import BadInput
 from truebox.outputs import kinds
 from truebox.outputs.guard import claim, real, writing
-from truebox.runtimes import machine
 from truebox.serve.limits import Limits
 from truebox.serve.model import Model
 from truebox.serve.protocol import VERSION
-from truebox.trial.inputs import model_files
+from truebox.subjects.files import model_files
+from truebox.targets import machine
 
 BUNDLE = "bundle.truebox"
 _MARK = "# Written by `truebox triton`."

@@ -13,7 +13,7 @@ from truebox.pipeline.isolated import Isolated
 from truebox.pipeline.models import Compiled
 from truebox.pipeline.subject import Settings
 from truebox.pipeline.worker import Worker
-from truebox.trial.canaries import Bundled
+from truebox.subjects.bundled import Bundled
 from truebox.trial.lab import Lab, Trial
 
 

@@ -21,13 +21,13 @@ from truebox.pipeline.models import Compiled, Planned
 from truebox.pipeline.saved import Saved
 from truebox.pipeline.subject import LOW_CONF, Settings, Subject
 from truebox.pipeline.worker import Worker
-from truebox.runtimes import int8_form
 from truebox.scratch import Scratch
+from truebox.subjects.choice import MOST_IMAGES
+from truebox.subjects.models import Overrides, Resolved
+from truebox.subjects.resolve import resolve, surprises, warn_of_unused
+from truebox.targets import target
 from truebox.trial import soundness
-from truebox.trial.choice import MOST_IMAGES
-from truebox.trial.reading import Overrides, Resolved
 from truebox.trial.sampling import sample_of
-from truebox.trial.subjects import resolve, surprises, warn_of_unused
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Lab:
         self._resolved.append((resolved, overrides))
         subject = resolved.subject
         if isinstance(subject, Planned) and resolved.precision == "int8" and not resolved.is_quantised:
-            plan = subject.plan.then("int8", **int8_form(subject.plan.runtime))
+            plan = subject.plan.then("int8", **target(subject.plan.runtime).int8_options)
             return replace(resolved, subject=Planned(subject.path, plan, tuple(self.sample.pick(self.sample.tuning))))
         return resolved
 

@@ -17,7 +17,7 @@ from truebox.media.sources import Item
 from truebox.pipeline.isolated import Isolated
 from truebox.pipeline.models import Compiled, Planned
 from truebox.pipeline.subject import LOW_CONF, Settings, Subject
-from truebox.trial.canaries import Bundled
+from truebox.subjects.bundled import Bundled
 
 CRASH = "input-dependent-crash"
 

@@ -1,52 +1,33 @@
-"""`verify`: one candidate against one reference."""
+"""Reads a reference and a candidate so that they can be compared, and tries the one against the other."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Unpack
 
 from truebox.bundle.manifest import sha256
 from truebox.errors import BadInput, Crashed, Failure, Refused
 from truebox.families.classes import class_count
 from truebox.formats.saved import require_comparable, shared_classes
-from truebox.gate.verdict import Observed, Rules, Verdict
-from truebox.media.sources import Source
-from truebox.overrides import Comparing, Overrides, Written
+from truebox.gate.verdict import Observed, Verdict
+from truebox.overrides import Overrides, Written
 from truebox.pipeline.models import Planned
 from truebox.pipeline.saved import Saved
 from truebox.plan import Ran
-from truebox.trial.canaries import Bundled
+from truebox.subjects.bundled import Bundled
+from truebox.subjects.models import Resolved
+from truebox.subjects.resolve import may_have_input_stage
 from truebox.trial.lab import Lab, Trial
-from truebox.trial.reading import Resolved, is_om
-
-
-def verify(
-    reference: Written,
-    candidate: Written,
-    images: Source | Iterable[Source],
-    *,
-    batch: Sequence[int] = (),
-    conf: float = Rules.conf,
-    min_agreement: float = Rules.min_agreement,
-    **reading: Unpack[Comparing],
-) -> Verdict:
-    """Does `candidate` see what `reference` sees, on these images? Each is a model, a bundle or saved results.
-
-    `batch` lists batch sizes at which to try the candidate too. `results_size` is (height, width).
-    """
-    overrides = Overrides.of(**reading)
-    with Lab(images, Rules(conf, min_agreement)) as lab:
-        return try_pair(lab, *resolve_pair(lab, reference, candidate, overrides), batch).verdict
 
 
 def resolve_pair(lab: Lab, reference: Written, candidate: Written, overrides: Overrides) -> tuple[Resolved, Resolved]:
     """`--family` and `--recipe` describe the first of the two that is a bare model."""
-    no_aipp = replace(overrides, aipp=None, input=None)
-    for_reference = is_om(reference) and not is_om(candidate)  # otherwise AIPP is the candidate's
-    trusted = lab.resolve(reference, overrides if for_reference else no_aipp)
-    overrides = no_aipp if for_reference else overrides
+    # An input stage is the candidate's, unless only the reference can have one built in.
+    for_reference = may_have_input_stage(reference) and not may_have_input_stage(candidate)
+    unstaged = overrides.without_input_stage()
+    trusted = lab.resolve(reference, overrides if for_reference else unstaged)
+    overrides = unstaged if for_reference else overrides
     if trusted.signature is not None:
         overrides = replace(overrides, family=None, recipe=None)
     trusted, tried = _with_shared_classes(trusted, lab.resolve(candidate, overrides, like=trusted))

@@ -1,57 +1,44 @@
-"""The ladder: the registry of repairs that need a graph compiled anew, from the least costly to the most.
-
-A rung is a function `(bench) -> Iterator[Change]`. It yields nothing where it does not apply, and it may search.
-"""
+"""The registry of repairs that need a graph compiled anew, from the least costly to the most."""
 
 from __future__ import annotations
 
-import pkgutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from truebox.repair.bench import Bench
 from truebox.repair.change import Change
+from truebox.repair.rungs import batches, detours, half_precision, lookalikes, nms_tail, quantisation, refusal, runtime
+from truebox.targets import target
 
-RUNGS = (
-    "refusal:operators",
-    "batches:free_batch",
-    "nms_tail:host_nms",
-    "quantisation:fewest_in_float",
-    "nvidia:without_tf32",
-    "half_precision:safe_rewrites",
-    "half_precision:fewest_in_fp32",
-    "detours:bypasses",
-    "lookalikes:restore",
-    "runtime:other_settings",
+Fix = Callable[[Bench], Iterator[Change]]
+"""Proposes repairs. It yields nothing where it does not apply, and it may search."""
+
+
+def _of_the_target(bench: Bench) -> Iterator[Change]:
+    return in_order(target(bench.subject.plan.runtime).fixes(), bench)
+
+
+FIXES: tuple[Fix, ...] = (
+    refusal.operators,
+    batches.free_batch,
+    nms_tail.host_nms,
+    quantisation.fewest_in_float,
+    _of_the_target,
+    half_precision.safe_rewrites,
+    half_precision.fewest_in_fp32,
+    detours.bypasses,
+    lookalikes.restore,
+    runtime.other_settings,
 )
 
-LADDERS = {
-    "tensorrt": (
-        "nvidia:older_opset",
-        "nvidia:without_tf32",
-        "nvidia:strong_types",
-        "nvidia:fused_norms",
-        "nvidia:gathers",
-        "nvidia:batches",
-        "nms_tail:host_nms",
-        "nvidia:fp32_islands",
-        "nvidia:lower_levels",
-        "nvidia:together",
-    )
-}
-"""For a sound graph on a runtime that takes minutes to compile it: rungs that never expose the layers."""
+
+def propose_fixes(bench: Bench) -> Iterator[Change]:
+    """The usual repairs; or, for a sound graph on a target that has its own, those."""
+    own = target(bench.subject.plan.runtime).rebuild_fixes()
+    return in_order(own if own and bench.graph_is_sound else FIXES, bench)
 
 
-def climb(bench: Bench) -> Iterator[Change]:
-    own = bench.subject.plan.runtime in LADDERS and bench.graph_is_sound
-    return climb_ladder(bench) if own else _each(RUNGS, bench)
-
-
-def climb_ladder(bench: Bench) -> Iterator[Change]:
-    return _each(LADDERS[bench.subject.plan.runtime], bench)
-
-
-def _each(rungs: tuple[str, ...], bench: Bench) -> Iterator[Change]:
-    for rung in rungs:
+def in_order(fixes: Iterable[Fix], bench: Bench) -> Iterator[Change]:
+    for fix in fixes:
         if bench.out_of_time:
             return
-        yield from pkgutil.resolve_name(f"{__name__}.{rung}")(bench)
+        yield from fix(bench)

@@ -1,0 +1,199 @@
+"""`build`, `verify`, `diagnose` and `export`: the only bodies of those jobs. The command line calls these.
+
+Each claims its outputs, takes a sample of the images, runs the job, and writes the report. A job's own modules are
+imported when it is called, so that none pays for the others.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+from truebox.gate.verdict import Rules, Verdict
+from truebox.media.sources import Source
+from truebox.outputs import kinds
+from truebox.outputs.guard import claim
+from truebox.overrides import Comparing, Loading, Overrides, Reading, Written
+from truebox.subjects.files import inputs_of, rereadable
+from truebox.trial.lab import Lab, Trial
+from truebox.trial.verify import resolve_pair, try_pair
+
+if TYPE_CHECKING:
+    from truebox.builder.outcome import Build
+    from truebox.diagnosis.result import Diagnosis
+    from truebox.exporting.outcome import Export
+
+_MOST_IMAGES = 400  # for the jobs that run them many times
+
+
+def verify(
+    reference: Written,
+    candidate: Written,
+    images: Source | Iterable[Source],
+    *,
+    batch: Sequence[int] = (),
+    conf: float = Rules.conf,
+    min_agreement: float = Rules.min_agreement,
+    report: Written | None = None,
+    force: bool = False,
+    **reading: Unpack[Comparing],
+) -> Verdict:
+    """Does `candidate` see what `reference` sees, on these images? Each is a model, a bundle or saved results.
+
+    `batch` lists batch sizes at which to try the candidate too. `results_size` is (height, width). `report` is a page
+    to write, and `force` replaces an output that truebox did not write.
+    """
+    overrides, images = Overrides.of(**reading), rereadable(images)
+    inputs = inputs_of([reference, candidate], overrides, images) if report else []
+    with _reporting(report, inputs, force), Lab(images, Rules(conf, min_agreement)) as lab:
+        trial = try_pair(lab, *resolve_pair(lab, reference, candidate, overrides), batch)
+        _write_report(report, f"{candidate} against {reference}", lab, trial)
+    return trial.verdict
+
+
+def diagnose(
+    reference: Written,
+    candidate: Written,
+    images: Source | Iterable[Source],
+    *,
+    fix: bool = False,
+    output: Written | None = None,
+    batch: Sequence[int] = (),
+    trtexec: str | None = None,
+    conf: float = Rules.conf,
+    min_agreement: float = Rules.min_agreement,
+    report: Written | None = None,
+    force: bool = False,
+    **reading: Unpack[Comparing],
+) -> Diagnosis:
+    """Why does `candidate` not see what `reference` sees? The arguments are those of `verify`.
+
+    With `fix`, the repaired candidate is written to `output`, if there is one that passes. `trtexec` is the
+    command that built a candidate that is a TensorRT engine.
+    """
+    from truebox.diagnosis.diagnose import diagnose_pair
+    from truebox.diagnosis.fixing import claim_repair
+
+    overrides, images = Overrides.of(**reading), rereadable(images)
+    destination = None if output is None else Path(output)
+    inputs = inputs_of([reference, candidate], overrides, images) if destination or report else []
+    with (
+        claim_repair(fix, destination, os.fspath(candidate), inputs, force),
+        _reporting(report, inputs, force),
+        Lab(images, Rules(conf, min_agreement)) as lab,
+    ):
+        diagnosis = diagnose_pair(lab, *resolve_pair(lab, reference, candidate, overrides), batch, destination, trtexec)
+        _write_report(report, f"{candidate} against {reference}", lab, diagnosis.trial, diagnosis=diagnosis)
+    return diagnosis
+
+
+def build(
+    model: Written,
+    images: Source | Iterable[Source],
+    output: Written,
+    *,
+    runtime: str | None = None,
+    precision: str | None = None,
+    device: int = 0,
+    goal: str = "throughput",
+    size: tuple[int, int] | None = None,
+    batch: Sequence[int] = (),
+    keep_io: bool = False,
+    plan: Written | None = None,
+    budget: float | None = None,
+    canaries: bool = True,
+    soc: str | None = None,
+    prepare_only: bool = False,
+    conf: float = Rules.conf,
+    min_agreement: float = Rules.min_agreement,
+    report: Written | None = None,
+    force: bool = False,
+    **reading: Unpack[Reading],
+) -> Build:
+    """Writes the fastest bundle that sees what `model` sees on `images`. If none does, the result is false.
+
+    `size` is (height, width), and `budget` is in seconds. With `prepare_only`, `output` is a folder to compile and
+    check on the chip `soc`. `report` and `force` are as for `verify`.
+    """
+    from truebox.builder.build import build_in
+    from truebox.builder.wishes import Wishes
+
+    overrides, images = Overrides.of(**reading), rereadable(images)
+    wishes = Wishes(
+        runtime=runtime,
+        precision=precision,
+        device=device,
+        goal=goal,
+        size=size,
+        batches=tuple(sorted(set(batch))),
+        keep_io=keep_io,
+        plan=Path(plan) if plan else None,
+        budget=budget,
+        canaries=canaries,
+        soc=soc,
+        prepare_only=prepare_only,
+        aipp=overrides.aipp,
+        camera=overrides.input,
+    ).settled()
+    inputs = inputs_of([model], overrides, images, wishes.plan)
+    with (
+        claim(Path(output), kinds.PREPARED if prepare_only else kinds.BUNDLE, inputs, force),
+        _reporting(report, inputs, force),
+        Lab(images, Rules(conf, min_agreement), _MOST_IMAGES) as lab,
+    ):
+        built = build_in(lab, model, Path(output), wishes, overrides.without_input_stage())
+        _write_report(report, f"Build of {model}", lab, built.trial, build=built)
+    return built
+
+
+def export(
+    source: Written,
+    images: Source | Iterable[Source],
+    output: Written,
+    *,
+    to: str = "onnx",
+    size: tuple[int, int] | None = None,
+    batch: Sequence[int] = (),
+    conf: float = Rules.conf,
+    min_agreement: float = Rules.min_agreement,
+    report: Written | None = None,
+    force: bool = False,
+    **reading: Unpack[Loading],
+) -> Export:
+    """Writes `source` as ONNX, or with `to="paddle"` as an inference folder, if it then does what the eager model does.
+
+    Raises `TrueboxError`, and writes nothing, if it does not. The result is false if the file was written but the gate
+    could not judge it. `size` is (height, width). `batch` lists the batch sizes to prove, in place of 1, 2 and 3; with
+    1 alone, the file takes no other. `report` and `force` are as for `verify`.
+    """
+    from truebox.exporting.export import checked, claim_export, deliver
+    from truebox.exporting.proving import Proving
+
+    overrides, images = Overrides.of(**reading), rereadable(images)
+    model = checked(source, Path(output), to, size, overrides)
+    inputs = inputs_of([source], overrides, images)
+    with (
+        claim_export(Path(output), to, inputs, force),
+        _reporting(report, inputs, force),
+        Lab(images, Rules(conf, min_agreement), _MOST_IMAGES) as lab,
+    ):
+        proving = Proving(lab, model, overrides, batch)
+        try:
+            return deliver(proving, Path(output), to)
+        finally:
+            if proving.trial:
+                _write_report(report, f"{output} against {source}", proving.lab, proving.trial)
+
+
+def _reporting(report: Written | None, inputs: Sequence[Path], force: bool) -> AbstractContextManager[None]:
+    return claim(Path(report) if report else None, kinds.REPORT, inputs, force)
+
+
+def _write_report(report: Written | None, title: str, lab: Lab, trial: Trial | None, **outcome: Any) -> None:
+    if report:
+        from truebox.report.page import write_report
+
+        write_report(Path(report), title, lab.sample, trial, rules=lab.rules, **outcome)

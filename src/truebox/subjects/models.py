@@ -1,0 +1,195 @@
+"""From a model file to a subject with a recipe. This runs graphs, so commands call it in a worker."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from truebox.errors import BadInput
+from truebox.families.classes import class_count
+from truebox.media.sources import Item
+from truebox.overrides import Overrides
+from truebox.pipeline.models import Compiled, Planned, compile_reference, read_graph
+from truebox.pipeline.subject import Subject
+from truebox.plan import Plan, Precision
+from truebox.recipe import Columns, Listed, Preprocessing, Recipe
+from truebox.subjects.choice import choose
+from truebox.targets import input_stages, owner_of, runtime
+from truebox.targets.interface import Engine
+from truebox.tensors import Infer, Tensors, TensorSpec
+
+if TYPE_CHECKING:
+    from truebox.families.recognise import Recognition
+    from truebox.graph.signature import Signature
+
+_NO_RECIPE = Recipe(
+    family="unknown",
+    preprocessing=Preprocessing(tensor="", size=None),
+    decoding=Listed(boxes=Columns(tensor=""), scores=Columns(tensor=""), class_ids=Columns(tensor="")),
+)
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """A subject as the user wrote it (`label`), with what was learnt on the way. Saved results have no recipe.
+
+    `precision` is the one that the user asked for, if any. `provenance` is told wherever what ran is.
+    """
+
+    label: str
+    subject: Subject
+    recipe: Recipe | None = None
+    signature: Signature | None = None
+    notes: tuple[str, ...] = ()
+    precision: Precision | None = None
+    provenance: str = ""
+    names_assumed: bool = False
+
+    @property
+    def is_quantised(self) -> bool:
+        return self.signature is not None and self.signature.is_quantised
+
+    @property
+    def recipe_sentence(self) -> str | None:
+        return f"{self.recipe.family}, from {self.recipe.origin}" if self.recipe else None
+
+
+def read_model(
+    path: Path,
+    runtime_name: str,
+    precision: Precision,
+    overrides: Overrides,
+    items: Sequence[Item],
+    like: Resolved | None,
+) -> Resolved:
+    """A graph with the signature of `like` gets its recipe: guessing a better one would hide the graph's fault."""
+    plan = Plan(recipe=_NO_RECIPE, runtime=runtime_name, precision=precision)
+    if (owner := owner_of(path)) is None:
+        return _read(path, plan, None, overrides, items, like)
+    if owner.input_stages():
+        plan, _ = _with_input_stage(plan, overrides)
+    with closing(runtime(runtime_name).load(path, plan)) as engine:
+        if engine.gears:
+            plan = plan.but(batch_gears=engine.gears)
+        if owner.input_stages():  # the chip computes, so every core may decode
+            plan = plan.but(threads=1)
+        return _read(path, plan, engine, overrides, items, like)
+
+
+def _read(
+    path: Path, plan: Plan, engine: Engine | None, overrides: Overrides, items: Sequence[Item], like: Resolved | None
+) -> Resolved:
+    """Chooses the recipe. An input stage is added only afterwards, so that a wrong one cannot sway the choice."""
+    from truebox.families.metadata import stored_names
+    from truebox.families.recognise import Recognition, make_runnable, recognise
+    from truebox.graph.signature import outline, signature_of
+
+    native = engine is not None
+    if engine:
+        model = outline(engine.inputs, engine.outputs)
+        model.metadata_props.update(engine.metadata)
+    else:
+        model = read_graph(path)
+    signature = signature_of(model)
+
+    found: Recognition
+    steps = like.subject.plan.rewrites if like and isinstance(like.subject, Planned) else ()
+    if native and any(step.name.startswith("cut-") for step in steps):
+        like = None  # its recipe reads a graph whose tail was cut off, and a compiled model keeps its tail
+    if like and like.recipe and like.signature and (names := same_tensors(like.signature, signature)) is not None:
+        shared = like.recipe.renamed(names).but(origin="the reference")
+        own_names = stored_names(signature.metadata)
+        if own_names and len(own_names) == (class_count(shared) or len(shared.class_names)):
+            shared = shared.but(class_names=own_names)  # `run` would print these
+        found = Recognition((shared,), () if native else steps)
+    elif isinstance(overrides.recipe, Recipe):
+        found = Recognition((overrides.recipe,), make_runnable(model)[1])
+    elif overrides.recipe:
+        from truebox.formats.documents import read_document
+
+        given = read_document(overrides.recipe, Recipe).but(origin=str(overrides.recipe))
+        found = Recognition((given,), make_runnable(model)[1])
+    else:
+        found = recognise(
+            path, model, (lambda _: _probing(engine, plan)) if engine else compile_reference, overrides.family
+        )
+
+    recipe = found.recipes[0]
+    plan = plan.but(recipe=recipe, rewrites=found.rewrites)
+    if len(found.recipes) > 1 and engine:
+        recipe = choose(engine, plan, found.recipes, items)
+    elif len(found.recipes) > 1:
+        with Planned(path, plan.but(runtime="onnxruntime", precision="fp32")).open() as reference:
+            recipe = choose(reference.engine, plan, found.recipes, items)
+    recipe = with_labels(recipe, overrides.labels)
+    notes = found.notes if overrides.labels else (*found.name_notes, *found.notes)
+    plan, assumed = _with_input_stage(plan.but(recipe=recipe), overrides)
+    resolved = Resolved(str(path), Planned(path, plan), recipe, signature, notes + assumed)
+    resolved = replace(resolved, names_assumed=found.names_assumed and not overrides.labels)
+    return replace(resolved, subject=Compiled(path, plan, recipe)) if native else resolved
+
+
+def _with_input_stage(plan: Plan, overrides: Overrides) -> tuple[Plan, tuple[str, ...]]:
+    return input_stages().attach(plan, overrides) if overrides.aipp or overrides.input else (plan, ())
+
+
+def _probing(engine: Engine, plan: Plan) -> Infer:
+    """Recognition feeds an image from 0 to 1, which a model with an input stage must be sent as frames."""
+    infer = engine.stream()
+    image = next((spec.name for spec in engine.inputs if spec.shape[1:2] == (3,) and len(spec.shape) == 4), None)
+    if not engine.takes_frames or image is None:
+        return infer
+    frames = input_stages().open(plan, Preprocessing(tensor=image, size=None), engine)
+
+    def on_frames(inputs: Tensors) -> Tensors:
+        canvases = np.rint(inputs[image].transpose(0, 2, 3, 1) * 255).astype(np.uint8)
+        return infer({**inputs, image: frames(canvases)})
+
+    return on_frames
+
+
+def with_labels(recipe: Recipe, labels: Path | None) -> Recipe:
+    if labels is None:
+        return recipe
+    from truebox.formats.labels import read_labels
+
+    names, count = read_labels(labels), class_count(recipe) or len(recipe.class_names) or None
+    if count is not None and len(names) != count:
+        raise BadInput(
+            f"{labels} has {len(names)} class names, and the model has {count} classes.",
+            "Give one name for each class, in the order of training.",
+        )
+    return recipe.but(class_names=names)
+
+
+def same_tensors(first: Signature, second: Signature) -> dict[str, str] | None:
+    """Each input's and output's name in the second graph, if the two take and give the same things.
+
+    The batch axis and the width of a type may differ. Tensors pair by name, and otherwise in order.
+    """
+    names: dict[str, str] = {}
+    for ours, theirs in ((first.inputs, second.inputs), (first.outputs, second.outputs)):
+        if len(ours) != len(theirs):
+            return None
+        free = {spec.name: spec for spec in theirs}
+        for spec in sorted(ours, key=lambda spec: spec.name not in free):
+            options = [free[spec.name]] if spec.name in free else free.values()
+            partner = next((other for other in options if _alike(spec, other)), None)
+            if partner is None:
+                return None
+            names[spec.name] = free.pop(partner.name).name
+    return names
+
+
+def _alike(a: TensorSpec, b: TensorSpec) -> bool:
+    if a.dtype.rstrip("0123456789") != b.dtype.rstrip("0123456789"):
+        return False
+    if not (a.shape and b.shape):  # undeclared
+        return True
+    axes = zip(a.shape[1:], b.shape[1:], strict=False)
+    return len(a.shape) == len(b.shape) and all(x is None or y is None or x == y for x, y in axes)

@@ -1,0 +1,71 @@
+"""The one registry of targets. Nothing outside a vendor's folder imports it, or knows what it does differently."""
+
+from __future__ import annotations
+
+import pkgutil
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from truebox import plugins
+from truebox.errors import BadInput, Unavailable
+from truebox.targets.base import InputStages, Target
+
+if TYPE_CHECKING:
+    from truebox.targets.interface import Runtime, Support
+
+TARGETS = {
+    "onnxruntime": "truebox.targets.onnxruntime:OnnxRuntimeTarget",
+    "openvino": "truebox.targets.openvino:OpenVinoTarget",
+    "onnxruntime-cuda": "truebox.targets.nvidia:CudaTarget",
+    "tensorrt": "truebox.targets.nvidia:TensorRtTarget",
+    "ascend": "truebox.targets.ascend:AscendTarget",
+    "simulated": "truebox.targets.simulated:SimulatedTarget",
+}
+
+
+def target_names() -> list[str]:
+    """Ours, then those that other packages add."""
+    return list(dict.fromkeys((*TARGETS, *plugins.offered("runtimes"))))
+
+
+def check_name(name: str) -> None:
+    if name not in TARGETS and name not in target_names():
+        raise BadInput(f"There is no runtime called {name!r}.", f"Use one of: {', '.join(target_names())}.")
+
+
+def target(name: str) -> Target:
+    check_name(name)
+    if name not in TARGETS:
+        from truebox.targets.plugged import PluggedTarget
+
+        return PluggedTarget(name)
+    return pkgutil.resolve_name(TARGETS[name])(name)
+
+
+def own_targets() -> list[Target]:
+    """Those that come with truebox. A plug-in has only the default traits, so it need not be asked for any."""
+    return [target(name) for name in TARGETS]
+
+
+def owner_of(path: Path) -> Target | None:
+    """The target whose native model this file is, by its suffix."""
+    return next((each for each in own_targets() if path.suffix.lower() in each.suffixes), None)
+
+
+def input_stages() -> InputStages:
+    """What reads and runs the stage that a plan may have in front of its model."""
+    return next(stages for each in own_targets() if (stages := each.input_stages()))
+
+
+def runtime(name: str) -> Runtime:
+    """Loads the vendor's library, which may crash, so call it in a worker."""
+    try:
+        return target(name).runtime()
+    except ImportError as error:
+        raise Unavailable(
+            f"The {name} runtime cannot be loaded: {error}.", "Reinstall truebox, or run `truebox doctor`."
+        ) from error
+
+
+def support_of(name: str) -> Support:
+    return runtime(name).support()

@@ -1,0 +1,90 @@
+"""Huawei's Ascend chips, with ATC and AIPP. None of this has run on a chip, or against CANN."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from truebox.targets.base import Accelerator, InputStages, Target
+
+if TYPE_CHECKING:
+    import typer
+
+    from truebox.builder.outcome import Build
+    from truebox.builder.wishes import Wishes
+    from truebox.diagnosis.case import Case
+    from truebox.diagnosis.result import Diagnosis
+    from truebox.gate.verdict import Observed
+    from truebox.pipeline.models import Planned
+    from truebox.targets.base import Strategy
+    from truebox.targets.interface import Runtime
+    from truebox.trial.lab import Lab
+
+
+class AscendTarget(Target):
+    suffixes = (".om",)
+    default_precision = "fp16"
+    accelerator = Accelerator("NPU", "ASCEND_RT_VISIBLE_DEVICES")
+    kit_driver = "targets/ascend/driver.py"
+    build_seconds = 1800  # ATC alone takes minutes for each plan
+    remedies = {
+        "decoding": "Decode on the chip, with DVPP, and give its NV12 to AIPP. On the host, `truebox build` decodes "
+        "large JPEGs at a reduced scale.",
+        "normalising": "Without AIPP, `truebox build --runtime ascend` adds it. With it, this is the making of a "
+        "camera's frames from your images, which a real camera does for nothing.",
+        "copies": "With AIPP and --input nv12, an image is an eighth of the bytes of its floats. If the outputs are "
+        "the larger part, use a smaller --size or fewer classes.",
+        "inference": "`truebox build --runtime ascend` cuts the head, and removes the slices and 64-bit operators that "
+        "leave the AI Core. Check that soc_version is this chip. Then: --batch 1,4, or a smaller --size.",
+        "post-processing": "Raise --conf, so that fewer boxes go through NMS. `truebox build` cuts the head, so that "
+        "only the cells that pass the threshold are decoded.",
+    }
+
+    def runtime(self) -> Runtime:
+        from truebox.targets.ascend.runtime import Ascend
+
+        return Ascend()
+
+    def input_stages(self) -> InputStages:
+        from truebox.targets.ascend.aipp.stage import AippStages
+
+        return AippStages()
+
+    def side_files(self, model: Path) -> list[str]:
+        return [f"{model.stem}.atc.json"]
+
+    def loading_advice(self, device: str | None) -> str:
+        return f"It is for {device}. Where there are several batch sizes, select one before each run."
+
+    def settle(self, wishes: Wishes) -> Wishes:
+        from truebox.targets.ascend.build_options import settle
+
+        return settle(wishes)
+
+    def strategy(self) -> Strategy:
+        from truebox.targets.ascend.strategy import explore
+
+        return explore
+
+    def prepare(
+        self, lab: Lab, reference: Observed, model: Planned, output: Path, wishes: Wishes, notes: list[str]
+    ) -> Build:
+        from truebox.targets.ascend.prepared import prepare_only
+
+        return prepare_only(lab, reference, model, output, wishes, notes)
+
+    def diagnose(self, case: Case) -> Diagnosis | None:
+        from truebox.targets.ascend.diagnosis.blame import blame_aipp
+
+        return blame_aipp(case.lab, case.reference, case.candidate, case.trial, case.output is not None)
+
+    def review_command(self) -> Callable[[str, Planned, str | None, Path], Sequence[Any]]:
+        from truebox.targets.ascend.atc_review import review
+
+        return review
+
+    def commands(self) -> Mapping[str, typer.Typer]:
+        from truebox.targets.ascend.commands import app
+
+        return {"aipp": app}

@@ -1,0 +1,73 @@
+"""The input stage of a plan with AIPP: canvases become a camera's frames, and those the model's input."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from truebox.errors import BadInput, Refused
+from truebox.feeding import image_tensor
+from truebox.overrides import Overrides
+from truebox.plan import Plan
+from truebox.recipe import Preprocessing
+from truebox.targets.ascend.aipp import schema, simulator
+from truebox.targets.ascend.aipp.camera import Camera
+from truebox.targets.ascend.aipp.file import parse
+from truebox.targets.ascend.aipp.flags import with_aipp
+from truebox.targets.ascend.aipp.lint import runnable_on
+from truebox.targets.interface import Engine
+from truebox.tensors import Array
+
+_CHECK = "`truebox aipp check` names the fields."
+
+
+class Frames:
+    """An engine that has AIPP built in is handed the frames. In front of any other, AIPP is simulated."""
+
+    def __init__(self, plan: Plan, pre: Preprocessing, engine: Engine) -> None:
+        file, names = parse(plan.aipp or ""), [spec.name for spec in engine.inputs]
+        self._op, self._pre, self._built_in = runnable_on(file, names, pre.tensor), pre, engine.takes_frames
+        self._camera = Camera.parse(plan.camera) if plan.camera else Camera.implied(self._op, pre.channels)
+        self._dtype = engine.inputs[names.index(pre.tensor)].dtype
+        if self._camera.input_format not in (None, self._op["input_format"]):
+            problem = f"The frames are {self._camera.format}, but in the AIPP file {self._op.said('input_format')}."
+            raise Refused(problem, _CHECK)
+        if self._op["input_format"] == schema.GREY and not self._built_in:
+            raise Refused("AIPP makes one channel of a grey frame, and the model takes three.", _CHECK)
+        if pre.size and pre.has_fixed_canvas and (problem_of_size := simulator.misfit(self._op, pre.size)):
+            raise Refused(problem_of_size, _CHECK)
+
+    def __str__(self) -> str:
+        return f"{'' if self._built_in else 'simulated '}AIPP on {self._camera}"
+
+    def __call__(self, canvases: Array) -> Array:
+        size = canvases.shape[1], canvases.shape[2]
+        if self._camera.input_format:
+            frames = simulator.shoot(self._op, self._camera, canvases)
+        else:  # the chip reads as many bytes as it takes, whatever they are
+            sent = image_tensor(self._pre, self._camera.format, canvases).reshape(len(canvases), -1).view(np.uint8)
+            frames = np.stack([np.resize(each, simulator.frame_bytes(self._op, size)) for each in sent])
+        if self._built_in:
+            return frames
+        tensor = simulator.simulate(self._op, frames, size, self._dtype)
+        laid_out = {"nchw": tensor, "nhwc": tensor.transpose(0, 2, 3, 1), "chw": tensor[0]}
+        return np.ascontiguousarray(laid_out[self._pre.layout])
+
+
+class AippStages:
+    """AIPP, as the rest of truebox sees it."""
+
+    def attach(self, plan: Plan, overrides: Overrides) -> tuple[Plan, tuple[str, ...]]:
+        return with_aipp(plan, overrides)
+
+    def open(self, plan: Plan, pre: Preprocessing, engine: Engine) -> Frames:
+        return Frames(plan, pre, engine)
+
+    def camera(self, plan: Plan, pre: Preprocessing, inputs: Sequence[str]) -> tuple[str, Callable[[Array], Array]]:
+        op = runnable_on(parse(plan.aipp or ""), inputs, pre.tensor)
+        camera = Camera.parse(plan.camera) if plan.camera else Camera.implied(op, pre.channels)
+        if camera.input_format != op["input_format"]:
+            raise BadInput(f"The frames are {camera.format}, but {op.said('input_format')}.", "Correct --input.")
+        return str(camera), functools.partial(simulator.shoot, op, camera)

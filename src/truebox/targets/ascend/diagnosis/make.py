@@ -1,0 +1,76 @@
+"""`aipp make`: the file for a model and a camera."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from truebox.errors import BadInput
+from truebox.gate.verdict import Rules
+from truebox.outputs import kinds
+from truebox.outputs.guard import claim, writing
+from truebox.overrides import Overrides
+from truebox.pipeline.worker import Worker
+from truebox.subjects.choice import MOST_IMAGES
+from truebox.subjects.files import inputs_of
+from truebox.subjects.resolve import resolve
+from truebox.targets.ascend.aipp import simulator
+from truebox.targets.ascend.aipp.camera import Camera
+from truebox.targets.ascend.aipp.file import parse
+from truebox.targets.ascend.aipp.writing import write
+from truebox.targets.ascend.diagnosis.model import behind_aipp
+from truebox.trial.lab import Lab
+
+
+@dataclass(frozen=True)
+class Made:
+    """`size` is (height, width). It and `frame_bytes` are None for a model that takes any size."""
+
+    file: str
+    input: str
+    size: tuple[int, int] | None
+    frame_bytes: int | None
+    recipe: str | None
+    notes: tuple[str, ...]
+
+
+def make(
+    written: str,
+    camera: Camera,
+    output: Path,
+    size: tuple[int, int] | None,
+    images: str | None,
+    overrides: Overrides,
+    force: bool = False,
+) -> Made:
+    """`images` tell apart the recipes that share a signature."""
+    with claim(output, kinds.AIPP, inputs_of([written], overrides, images or ()), force):
+        return _make(written, camera, output, size, images, overrides)
+
+
+def _make(
+    written: str, camera: Camera, output: Path, size: tuple[int, int] | None, images: str | None, overrides: Overrides
+) -> Made:
+    with ExitStack() as stack:
+        if images:
+            resolved = stack.enter_context(Lab(images, Rules(), MOST_IMAGES)).resolve(written, overrides)
+        else:
+            resolved = resolve(written, overrides, (), stack.enter_context(Worker()))
+        model = behind_aipp(resolved)
+    pre, notes = model.pre, list(model.resolved.notes)
+    if size and size != pre.size:
+        if not pre.has_fixed_canvas:
+            raise BadInput("This model's size follows each image's.", "Leave out --size, or fix it with --recipe.")
+        pre = pre.but(size=size)
+        if not set(model.inputs[model.rank].shape[1:]) & {None}:
+            notes.append(
+                f"The graph is fixed at another size, so ATC needs it exported again at {size[0]}x{size[1]}, or "
+                "resized by `truebox build --runtime ascend --size`."
+            )
+    text = write(pre, camera, model.rank)
+    with writing(output, kinds.AIPP) as draft:
+        draft.write_bytes(text.encode())
+    size = pre.size if pre.has_fixed_canvas else None
+    count = simulator.frame_bytes(parse(text).ops[0], size) if size else None
+    return Made(str(output), str(camera), size, count, model.resolved.recipe_sentence, tuple(notes))

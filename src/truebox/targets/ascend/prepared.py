@@ -1,0 +1,126 @@
+"""`--prepare-only`: all that the device needs to compile a model and check it. The folder is a kit, and no bundle."""
+
+from __future__ import annotations
+
+import shlex
+import time
+from dataclasses import replace
+from importlib import resources
+from pathlib import Path
+
+from truebox.builder.outcome import Build, Candidate
+from truebox.builder.wishes import Wishes
+from truebox.bundle.account import steps
+from truebox.bundle.manifest import PLAN, RECIPE
+from truebox.families.metadata import RECIPE_KEY
+from truebox.gate.verdict import Observed
+from truebox.graph.files import save_graph
+from truebox.graph.local_paths import remove_paths, shareable_plan
+from truebox.kit.pack import write_kit
+from truebox.outputs import kinds
+from truebox.outputs.guard import writing
+from truebox.pipeline.models import Planned
+from truebox.recipe import Recipe
+from truebox.targets.ascend import chips, job
+from truebox.targets.ascend.driver import UNTRIED
+from truebox.targets.ascend.preflight import Rehearsal, Run, for_chip
+from truebox.trial.lab import Lab
+
+_MARK, _SCRIPT, _REFERENCE = "UNVERIFIED", "atc.sh", "reference.onnx"
+_UNVERIFIED = "This model has not been compiled, and has not run on a chip. See README.md.\n"
+
+
+def prepare_only(
+    lab: Lab, reference: Observed, model: Planned, output: Path, wishes: Wishes, notes: list[str]
+) -> Build:
+    assert wishes.soc is not None
+    notes += filter(None, [chips.doubt(wishes.soc)])
+    rehearsal = Rehearsal(lab, reference, wishes, notes)
+    proof = rehearsal.prove(model)
+    if proof.trial.verdict.passed:
+        subject, mode = _precision(rehearsal, proof)
+        with writing(output, kinds.PREPARED) as folder:
+            command = _fill(lab, folder, model, for_chip(subject, wishes.soc, mode, wishes.device), proof, output.name)
+        notes.append(UNTRIED)
+    rows = tuple(map(_row, rehearsal.runs))
+    if not proof.trial.verdict.passed:
+        return Build(None, None, rows, tuple(notes), proof.trial)
+    return Build(None, None, rows, tuple(notes), proof.trial, prepared=output, command=command)
+
+
+def _precision(rehearsal: Rehearsal, proof: Run) -> tuple[Planned, str]:
+    wishes, lab = rehearsal.wishes, rehearsal.lab
+    if wishes.precision == "fp32":
+        return proof.subject, "force_fp32"
+    budget = wishes.seconds(lab.sample.offered)
+    plain, repaired = rehearsal.in_half(proof.subject, max(lab.started + budget, time.monotonic() + budget / 2))
+    if plain.trial.verdict.verdict != "fail":
+        return proof.subject, "force_fp16"
+    warning = "Rounded to fp16 on the CPU, the graph fails the gate"
+    if repaired:
+        rehearsal.notes.append(f"{warning}. The folder has the repair that passes: {repaired.repair}.")
+        return repaired.subject, "force_fp16"
+    if wishes.precision:
+        rehearsal.notes.append(f"{warning}, so expect it to fail on the chip. Leave out --precision.")
+        return proof.subject, "force_fp16"
+    rehearsal.notes.append(f"{warning}, and no repair was found in time. So the command asks for force_fp32.")
+    return proof.subject, "force_fp32"
+
+
+def _fill(lab: Lab, folder: Path, model: Planned, subject: Planned, proof: Run, name: str) -> str:
+    subject = replace(subject, plan=shareable_plan(subject.plan))
+    changes = write_kit(lab, subject, folder).notes
+    arguments, recipe = lab.worker.call(_write_job, subject, folder)
+    # A resized graph, or one exported on the way, is no file of the user's.
+    is_new = any(step.name == "resize" for step in model.plan.rewrites) or model.path.is_relative_to(lab.scratch)
+    if is_new:
+        lab.worker.call(_write_reference, model, folder / _REFERENCE)
+    command = shlex.join(["atc", *arguments])
+    (folder / _SCRIPT).write_bytes(f'#!/bin/sh\ncd "$(dirname "$0")" || exit\nexec {command} "$@"\n'.encode())
+    (folder / _SCRIPT).chmod(0o755)
+    plan, verdict = subject.plan, proof.trial.verdict
+    (folder / PLAN).write_text(plan.model_dump_json(indent=1) + "\n", "utf-8")
+    source = shlex.quote(model.path.name)
+    frames = f"the frames that `{job.AIPP}` describes" if plan.aipp else None
+    text = resources.files(__package__).joinpath("instructions.md").read_text("utf-8")
+    readme = text.format(
+        source=source,
+        soc=plan.options["soc"],
+        agreement=verdict.agreement,
+        images=verdict.images,
+        gears=", ".join(map(str, plan.batch_gears)),
+        command=command,
+        folder=shlex.quote(name),
+        reference=shlex.quote(f"{name}/{_REFERENCE}") if is_new else source,
+        steps="\n".join(f"{number}. {step}" for number, step in enumerate(steps(recipe, frames), 1)),
+        changes="\n".join(f"- {change}" for change in changes) or "None.",
+        untried=UNTRIED,
+    )
+    (folder / "README.md").write_text(readme, "utf-8", "replace")
+    (folder / _MARK).write_text(_UNVERIFIED, "utf-8")
+    return command
+
+
+def _write_job(subject: Planned, folder: Path) -> tuple[list[str], Recipe]:
+    """The graph holds its own recipe, since one whose head is cut could not be recognised."""
+    draft, _ = subject.draft()
+    draft.model.metadata_props[RECIPE_KEY] = draft.recipe.model_dump_json()
+    remove_paths(draft.model)
+    (folder / RECIPE).write_text(draft.recipe.model_dump_json(indent=1) + "\n", "utf-8")
+    return job.write_job(draft.model, subject.plan, str(subject.plan.options["soc"]), folder), draft.recipe
+
+
+def _write_reference(model: Planned, path: Path) -> None:
+    draft, _ = model.draft()
+    draft.model.metadata_props[RECIPE_KEY] = draft.recipe.model_dump_json()
+    remove_paths(draft.model)
+    save_graph(draft.model, path)
+
+
+def _row(run: Run) -> Candidate:
+    verdict, ran = run.trial.verdict, run.trial.verdict.candidate
+    brief = verdict.brief
+    reason = "" if verdict.passed else " ".join(verdict.reasons)
+    return Candidate(
+        run.name, ran.runtime, ran.device, ran.precision, verdict.verdict, verdict.agreement, reason=reason, brief=brief
+    )

@@ -1,0 +1,95 @@
+"""Huawei Ascend: ATC compiles a graph to an .om file, and pyACL runs it."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import logging
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from truebox.errors import Absent, Unavailable
+from truebox.plan import Plan, Ran
+from truebox.scratch import Scratch
+from truebox.targets.ascend import atc, chips, driver
+from truebox.targets.ascend.om import RECORD, read_header, read_record
+from truebox.targets.interface import Engine, Runtime, Support
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+_DEVICE_NODE = Path("/dev/davinci_manager")
+
+
+class Ascend(Runtime):
+    """Options: `soc`, the chip to compile for; `precision_mode`, as ATC's; and `keep`, the nodes that stay in fp32."""
+
+    def support(self) -> Support:
+        elsewhere = "To get a model ready for another machine, use `truebox build --prepare-only --soc NAME`."
+        try:
+            chip, version, devices = driver.machine()
+        except ImportError as error:
+            if _DEVICE_NODE.exists():
+                raise Unavailable(f"CANN's Python module cannot be imported: {error}.", atc.SET_ENV) from None
+            raise Absent("There is no Ascend device, and no CANN.", elsewhere) from None
+        except driver.AclError as error:
+            kind = Unavailable if _DEVICE_NODE.exists() else Absent
+            raise kind(f"CANN finds no Ascend device: {error}", f"Check `npu-smi info`. {elsewhere}") from None
+        if not devices:
+            raise Absent("CANN finds no Ascend device.", f"Check `npu-smi info`. {elsewhere}")
+        return Support(
+            "ascend", version, chip, ("fp16", "fp32"), accelerator=True, devices=devices, untried=driver.UNTRIED
+        )
+
+    def compile(self, model: ir.Model, plan: Plan, folder: Path) -> Path:
+        from truebox.targets.ascend import job
+
+        soc = str(plan.options.get("soc") or self.support().device)
+        with Scratch() as scratch:
+            arguments = job.write_job(model, plan, soc, scratch)
+            for small in (job.AIPP, job.KEEP, f"model{RECORD}"):
+                if (scratch / small).exists():
+                    shutil.copyfile(scratch / small, folder / small)
+            shutil.copyfile(_compiled(arguments, scratch), folder / "model.om")
+        return folder / "model.om"
+
+    def load(self, path: Path, plan: Plan) -> Engine:
+        from truebox.targets.ascend.engine import Loaded
+
+        header, support = self.header(path), self.support()
+        support.require_device(plan.device)
+        record = read_record(path)
+        command = header.get("atc_cmdline") or record.command
+        soc = str(plan.options.get("soc") or header.get("soc_version") or support.device)
+        if not chips.same_chip(soc, support.device):
+            problem = f"{path.name} was compiled for {soc}, and this chip is {support.device}."
+            if "soc" in plan.options or not chips.same_family(soc, support.device):
+                raise Unavailable(problem, f"Compile it again, for {support.device}.")
+            logging.getLogger("truebox").warning("%s It may not use all of its cores.", problem)
+        precision, mode = atc.precision_of(command) if command else (None, "the file does not say its precision")
+        ran = Ran("ascend", f"{support.device} {plan.device}", precision, support.version, f"{mode}; {driver.BRIEFLY}")
+        return Loaded(path, plan, record, ran)
+
+    def header(self, path: Path) -> dict[str, str]:
+        found = read_header(path)
+        if soc := dict(atc.flags_of(found.get("atc_cmdline", "").split())).get("soc_version"):
+            found.setdefault("soc_version", soc)
+        return found
+
+
+def _compiled(arguments: list[str], folder: Path) -> Path:
+    """ATC takes minutes, and plans that differ only on the host give it the same job."""
+    digest = hashlib.sha256(repr((atc.find(), arguments)).encode())
+    for file in sorted(folder.iterdir()):
+        with file.open("rb") as stream:
+            digest.update(hashlib.file_digest(stream, "sha256").digest())
+    kept = _cache().path / digest.hexdigest()
+    if not kept.exists():
+        shutil.move(atc.run(arguments, folder), kept)
+    return kept
+
+
+@functools.cache
+def _cache() -> Scratch:
+    return Scratch()

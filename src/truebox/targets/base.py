@@ -1,0 +1,147 @@
+"""`Target`: all that the rest of truebox may ask about a runtime. Only `runtime` has no default.
+
+A target's own module is imported at every start, so it imports what its methods need inside them.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from truebox.errors import BadInput
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+    import typer
+
+    from truebox.builder.outcome import Build
+    from truebox.builder.search import Search
+    from truebox.builder.wishes import Wishes
+    from truebox.diagnosis.case import Case
+    from truebox.diagnosis.result import Diagnosis
+    from truebox.gate.verdict import Observed
+    from truebox.graph.hazards import Suspects
+    from truebox.overrides import Overrides
+    from truebox.pipeline.models import Planned
+    from truebox.plan import Plan, Precision
+    from truebox.recipe import Preprocessing
+    from truebox.repair.rungs import Fix
+    from truebox.subjects.models import Resolved
+    from truebox.targets.interface import Engine, Runtime, Support
+    from truebox.tensors import Array
+    from truebox.trial.lab import Lab
+
+    Strategy = Callable[[Search, Planned, list[Support]], None]
+
+
+class Accelerator(NamedTuple):
+    """Ray's name for a kind of device, and the variable through which Ray hides the other ones from an actor."""
+
+    resource: str
+    variable: str
+
+
+class NeedsInputStage(BadInput):
+    """A native model has an input stage built in, and the file that describes it was not given."""
+
+
+class InputStages(Protocol):
+    """A stage in front of the model that takes a camera's frames, and does the recipe's normalising."""
+
+    def attach(self, plan: Plan, overrides: Overrides) -> tuple[Plan, tuple[str, ...]]:
+        """The plan with the stage that the user gave, and notes on what was assumed."""
+
+    def open(self, plan: Plan, pre: Preprocessing, engine: Engine) -> Callable[[Array], Array]:
+        """A function from a batch of canvases to the engine's input. Its `str` says what runs."""
+
+    def camera(self, plan: Plan, pre: Preprocessing, inputs: Sequence[str]) -> tuple[str, Callable[[Array], Array]]:
+        """The name of the frames' format, and a function from a batch of canvases to such frames."""
+
+
+class Target(ABC):
+    suffixes: tuple[str, ...] = ()
+    """Those of the files, other than ONNX, that it loads as they are."""
+    default_precision: Precision = "fp32"
+    accelerator: Accelerator | None = None
+    kit_driver: str | None = None
+    """The path, within truebox, of a driver that stands alone. A kit carries that very file."""
+    int8_options: Mapping[str, bool] = {}
+    """The options of the `int8` rewrite that give the form that it takes."""
+    slow_to_compile = False
+    """If so, experiments that need many compilations are made on the CPU."""
+    build_seconds: float | None = None
+    """The default budget of a build for it alone, if not the usual one."""
+    repairs_native_model = False
+    """Whether `diagnose --fix` can write its native model, with a folder beside it for the vendor."""
+    remedies: Mapping[str, str] = {}
+    """By stage, what `bench` advises in place of its usual advice."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @abstractmethod
+    def runtime(self) -> Runtime:
+        """What compiles and loads its models."""
+
+    def input_stages(self) -> InputStages | None:
+        """For a target whose native models may have an input stage built in."""
+        return None
+
+    def side_files(self, model: Path) -> list[str]:
+        """The names of files beside a native model that change how it is read."""
+        return []
+
+    def loading_advice(self, device: str | None) -> str | None:
+        """What a bundle's README says of loading the model, in place of the usual advice."""
+        return None
+
+    def settle(self, wishes: Wishes) -> Wishes:
+        """Checks the options of a build that are its own, and chooses itself if any is given."""
+        return wishes
+
+    def strategy(self) -> Strategy | None:
+        """The order in which `build` tries plans, if not the CPU's. Targets with the same one are tried together."""
+        return None
+
+    def prepare(
+        self, lab: Lab, reference: Observed, model: Planned, output: Path, wishes: Wishes, notes: list[str]
+    ) -> Build:
+        """Writes a folder to compile and check on a device that is not here."""
+        raise BadInput(f"A build for {self.name} cannot be prepared for another machine.", "Use `truebox kit`.")
+
+    def fixes(self) -> Sequence[Fix]:
+        """Repairs of its own, which are tried among the usual ones."""
+        return ()
+
+    def rebuild_fixes(self) -> Sequence[Fix]:
+        """The repairs to try, in place of the usual ones, on a sound graph that it compiles wrongly."""
+        return ()
+
+    def check_build_command(self, command: str, reference: Resolved, candidate: Resolved) -> None:  # noqa: B027
+        """Refuses a command that is said to have built the candidate, and cannot have."""
+
+    def diagnose(self, case: Case) -> Diagnosis | None:
+        """A diagnosis by its own means, or None to leave the case to the usual search."""
+        return None
+
+    def hazards(self, model: ir.Model) -> Iterable[Suspects]:
+        """What in a graph is known to go wrong on it."""
+        return ()
+
+    def review_command(self) -> Callable[[str, Planned, str | None, Path], Sequence[Any]] | None:
+        """A function that lists the mistakes in a command for its converter, given the model, chip and folder."""
+        return None
+
+    def machine_facts(self, call: Callable[[Callable[[], Any]], Any]) -> dict[str, Any]:
+        """Its keys in the JSON of `doctor`. `call` runs a function in a worker."""
+        return {}
+
+    def describe_machine(self, facts: Mapping[str, Any]) -> Iterable[str]:
+        """Its lines in the output of `doctor`."""
+        return ()
+
+    def commands(self) -> Mapping[str, typer.Typer]:
+        """Its groups of subcommands, by name."""
+        return {}

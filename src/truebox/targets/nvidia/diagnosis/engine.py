@@ -1,0 +1,57 @@
+"""`diagnose` for a TensorRT engine that can be built again, or a sound graph that TensorRT gets wrong."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from truebox.diagnosis.case import Case
+from truebox.diagnosis.fixing import is_native
+from truebox.diagnosis.result import Diagnosis
+from truebox.errors import BadInput
+from truebox.pipeline.models import Compiled, Planned
+from truebox.pipeline.subject import Subject
+from truebox.repair.bench import Bench
+from truebox.subjects.models import Resolved
+from truebox.targets.nvidia.diagnosis.findings import conclude
+from truebox.targets.nvidia.diagnosis.rebuild_search import Climb, climb_from
+from truebox.targets.nvidia.diagnosis.rebuilding import rebuilds
+from truebox.targets.nvidia.tensorrt.trtexec import Command, parse
+
+
+def check_trtexec(command: str, reference: Resolved, candidate: Resolved) -> None:
+    parse(command)
+    if not (_is_engine(candidate.subject) and isinstance(reference.subject, Planned)):
+        raise BadInput(
+            "--trtexec says how an engine was built from an ONNX file.",
+            "Give that file as the reference, and the engine as the candidate.",
+        )
+
+
+def diagnose_engine(case: Case) -> Diagnosis | None:
+    command = None if case.build_command is None else parse(case.build_command)
+    climb = _climb(case, command)
+    if climb is None:
+        return None
+    rebuilt = conclude(case.setup, case.trial, climb, case.candidate, case.output, command)
+    if climb.reproduced:
+        return rebuilt
+    around = case.search(output=None)  # it may be of another graph than the reference
+    causes = sorted((*rebuilt.causes, *around.causes), key=lambda cause: not cause.confirmed)
+    confirmed = [cause for cause in causes if cause.confirmed]
+    return replace(rebuilt, causes=tuple(confirmed or causes), ruled_out=around.ruled_out)
+
+
+def _is_engine(subject: Subject) -> bool:
+    return isinstance(subject, Compiled) and subject.plan.runtime == "tensorrt"
+
+
+def _climb(case: Case, command: Command | None) -> Climb | None:
+    reference, candidate = case.reference.subject, case.sides[1].subject
+    same_tensors = case.output is None or is_native(case.output)
+    if isinstance(candidate, Planned) and candidate.plan.runtime == "tensorrt":
+        is_sound = Bench(case.setup, candidate).graph_is_sound
+        return climb_from(case.setup, candidate, [candidate], same_tensors) if is_sound else None
+    if not (isinstance(candidate, Compiled) and _is_engine(candidate) and isinstance(reference, Planned)):
+        return None
+    starts = list(rebuilds(case.lab, reference, candidate, command))
+    return climb_from(case.setup, candidate, starts, same_tensors) if starts else None

@@ -1,0 +1,157 @@
+"""Why a GPU is not in use, and the command that cures it. A runtime is tried first; this only explains a failure."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from truebox.errors import Absent, Unavailable
+from truebox.targets.nvidia.facts import Facts, gather
+
+TENSORRT_MAJORS = (10, 11)
+
+_WHEELS = ("onnxruntime", "onnxruntime-gpu")
+_DRIVER_FOR = {12: 525, 13: 580}
+_FIRST_CUDA = {10: (12, 8), 11: (13, 0), 12: (12, 8)}  # by the major number of a GPU's compute capability
+_FIRST_TENSORRT = {10: (10, 8), 11: (10, 13), 12: (10, 8)}
+_OLDEST_GPU = (7, 5)  # for CUDA 13, and for TensorRT since 10.5
+_NO_DEVICE, _STUB, _MISMATCH = 100, 34, 803
+_INSTALL_DRIVER = (
+    "Install NVIDIA's driver (on Ubuntu, `sudo ubuntu-drivers install`) and restart. "
+    "In a container, start it with `docker run --gpus all`."
+)
+
+
+class Problem(NamedTuple):
+    kind: str
+    message: str
+    cure: str
+
+
+def explain(runtime: str, failure: str, facts: Facts | None = None) -> Unavailable:
+    """`failure` is what the runtime itself said. It is quoted if nothing better is known."""
+    facts = facts or gather()
+    found = problems(runtime, facts, failure) or [Problem("unknown", failure, "Check that `nvidia-smi` runs.")]
+    seen = f"This machine has {facts.cards[0]}, which {runtime} cannot use." if facts.cards else ""
+    message, cure = (" ".join(dict.fromkeys(problem[part] for problem in found)) for part in (1, 2))
+    return (Unavailable if facts.cards else Absent)(f"{seen} {message}".strip(), cure)
+
+
+def problems(runtime: str, facts: Facts, failure: str = "") -> list[Problem]:
+    own = _of_tensorrt(facts, failure) if runtime == "tensorrt" else _of_onnxruntime(facts, failure)
+    return [*_of_the_machine(facts), *own]
+
+
+def major(version: str) -> int:
+    return _numbers(version)[0]
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return (*map(int, re.findall(r"\d+", version)), 0, 0)[:2]
+
+
+def _of_the_machine(facts: Facts) -> Iterator[Problem]:
+    visible, passed = (facts.environment.get(f"{owner}_VISIBLE_DEVICES") for owner in ("CUDA", "NVIDIA"))
+    if facts.gpus:
+        return
+    if facts.cuda is None and passed in ("", "none", "void"):
+        message = f"NVIDIA_VISIBLE_DEVICES is {passed!r}, so this container was given no GPU."
+        yield Problem("hidden", message, "Start it with `docker run --gpus all`.")
+    elif facts.cuda is None and facts.cards:
+        yield Problem("no-driver", "There is no NVIDIA driver: its library, libcuda, does not load.", _INSTALL_DRIVER)
+    elif facts.cuda is None:
+        cure = "If it has one, install the driver, or start the container with `--gpus all`."
+        yield Problem("no-driver", "This machine shows no NVIDIA GPU, and has no NVIDIA driver.", cure)
+    elif facts.status == _STUB:
+        message = "The libcuda that loads is the CUDA toolkit's stub, not the driver."
+        yield Problem("no-driver", message, "Take the toolkit's stubs folder out of LD_LIBRARY_PATH.")
+    elif facts.status == _MISMATCH:
+        message = "The driver's library and its kernel module are of different versions."
+        yield Problem("no-driver", message, "Restart the machine: `sudo reboot`.")
+    elif visible is not None:
+        message = f"CUDA_VISIBLE_DEVICES is {visible!r}, which hides every GPU."
+        yield Problem("hidden", message, "Run `unset CUDA_VISIBLE_DEVICES`, or set it to a GPU of `nvidia-smi -L`.")
+    else:
+        why = "finds no GPU" if facts.status in (0, _NO_DEVICE) else f"does not start (CUDA error {facts.status})"
+        yield Problem("no-gpu", f"NVIDIA's driver {why}.", "See what `nvidia-smi` says, and restart the machine.")
+
+
+def _wheel_for(facts: Facts) -> str:
+    """From 1.27, it is built for CUDA 13."""
+    old = (facts.cuda and facts.cuda[0] < 13) or any(gpu.capability < _OLDEST_GPU for gpu in facts.gpus)
+    return f'pip install "onnxruntime-gpu[cuda,cudnn]{"<1.27" if old else ""}"'
+
+
+def _of_onnxruntime(facts: Facts, failure: str) -> Iterator[Problem]:
+    installed = [name for name in _WHEELS if name in facts.packages]
+    swap = f"Run `pip uninstall -y {' '.join(installed or _WHEELS)}`, then `{_wheel_for(facts)}`."
+    if len(installed) > 1:
+        yield Problem(
+            "both-wheels", "onnxruntime and onnxruntime-gpu are both installed, and overwrite each other.", swap
+        )
+        return
+    if not facts.onnxruntime_cuda:
+        yield Problem("cpu-wheel", "The ONNX Runtime that is installed is built for the CPU only.", swap)
+        return
+    built = _numbers(facts.onnxruntime_cuda)
+    wheel = f"onnxruntime-gpu is built for CUDA {facts.onnxruntime_cuda}"
+    if facts.cuda and facts.gpus and facts.cuda[0] < built[0]:
+        yield _old_driver(facts.cuda, wheel, built[0], swap)
+        return
+    for gpu in facts.gpus:
+        if built < _FIRST_CUDA.get(gpu.capability[0], (0,)) or (
+            "no kernel image" in failure and gpu.capability >= (9,)
+        ):
+            cure = f"Run `{_wheel_for(facts)} --upgrade`."
+            yield Problem("gpu-too-new", f"{gpu} is too new for this build: {wheel}, with no kernels for it.", cure)
+        elif built[0] >= 13 and gpu.capability < _OLDEST_GPU:
+            yield Problem("gpu-too-old", f"{gpu} is too old for this build: {wheel}.", swap)
+    for library, name, wanted in (("cublas", "CUDA", built[0]), ("cudnn", "cuDNN", 9 if built[0] > 11 else 8)):
+        if facts.gpus and wanted not in (found := facts.libraries.get(library, ())):
+            have = f"only {name} {' and '.join(map(str, found))} is here" if found else "they do not load"
+            pinned = f"=={version}" if (version := facts.packages.get("onnxruntime-gpu")) else ""
+            cure = f'Run `pip install "onnxruntime-gpu[cuda,cudnn]{pinned}"`, which brings its own libraries.'
+            yield Problem(
+                f"wrong-{name.lower()}", f"onnxruntime-gpu needs {name} {wanted}'s libraries, and {have}.", cure
+            )
+
+
+def _of_tensorrt(facts: Facts, failure: str) -> Iterator[Problem]:
+    cuda = min(13, facts.cuda[0]) if facts.cuda and facts.gpus else 13
+    install = f'pip install --upgrade "tensorrt-cu{cuda}>=10.8,<12" "cuda-bindings=={cuda}.*"'
+    present = sorted(name for name in facts.packages if name.startswith("tensorrt"))
+    swap = f"Run `pip uninstall -y {' '.join(present)}`, then `{install}`." if present else f"Run `{install}`."
+    if cuda < 12:
+        assert facts.cuda is not None
+        yield _old_driver(facts.cuda, "truebox needs CUDA 12 or 13", 12, "")
+        return
+    if not facts.tensorrt:
+        if library := re.search(r"(?:lib)?nv(?:infer|onnxparser)\w*?(?:\.so\.|_)(\d+)", failure):
+            message = f"TensorRT's Python package needs the libraries of TensorRT {library[1]}, which do not load."
+            yield Problem("wrong-tensorrt", message, swap)
+        else:
+            problem = f"does not import: {failure.rstrip('.')}" if present else "is not installed"
+            yield Problem("no-tensorrt", f"TensorRT {problem}.", swap)
+        return
+    if major(facts.tensorrt) not in TENSORRT_MAJORS:
+        yield Problem("wrong-tensorrt", f"TensorRT is {facts.tensorrt}, and truebox needs 10 or 11.", swap)
+    if not facts.has_bindings:
+        yield Problem("no-bindings", "cuda-bindings is not installed.", f'Run `pip install "cuda-bindings=={cuda}.*"`.')
+    built = {name: int(found[1]) for name in present if (found := re.fullmatch(r"tensorrt-cu(\d+)-bindings", name))}
+    built["cuda-bindings"] = major(facts.packages.get("cuda-bindings", ""))
+    newest = max(built, key=built.__getitem__)
+    if facts.cuda and facts.gpus and built[newest] > facts.cuda[0]:
+        yield _old_driver(facts.cuda, f"{newest} is built for CUDA {built[newest]}", built[newest], swap)
+    for gpu in facts.gpus:
+        if _numbers(facts.tensorrt) < _FIRST_TENSORRT.get(gpu.capability[0], (0,)):
+            yield Problem("gpu-too-new", f"{gpu} is too new for TensorRT {facts.tensorrt}.", swap)
+        elif gpu.capability < _OLDEST_GPU and _numbers(facts.tensorrt) >= (10, 5):
+            message = f"{gpu} is too old for TensorRT {facts.tensorrt}."
+            yield Problem("gpu-too-old", message, "Use `--runtime onnxruntime-cuda`.")
+
+
+def _old_driver(has: tuple[int, int], needs: str, cuda: int, otherwise: str) -> Problem:
+    update = f"pdate NVIDIA's driver to {_DRIVER_FOR.get(cuda, 'the latest')} or later."
+    cure = f"{otherwise} Or u{update}" if otherwise else f"U{update}"
+    return Problem("old-driver", f"{needs}, and the driver runs CUDA {has[0]}.{has[1]} at most.", cure)
