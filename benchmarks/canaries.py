@@ -26,7 +26,7 @@ from truebox.errors import TrueboxError
 from truebox.graph import edit
 from truebox.media.sources import Item, expand
 from truebox.overrides import Overrides
-from truebox.pipeline.models import Compiled, Planned
+from truebox.pipeline.models import NativeModel, OnnxModel
 from truebox.pipeline.subject import Settings
 from truebox.pipeline.worker import Worker
 from truebox.scratch import Scratch
@@ -36,12 +36,14 @@ from truebox.targets import runtime
 DAMAGE = {"zeroed": lambda w: w * 0, "channels rolled": lambda w: np.roll(w, 1, axis=0)}
 
 
-def replay(canaries: Canaries, compiled: Compiled) -> str | None:
+def replay(canaries: Canaries, compiled: NativeModel) -> str | None:
     with compiled.open() as pipeline:
         return disagreement(canaries, pipeline, compiled)
 
 
-def honest(canaries: Canaries, model: Planned, compiled: Compiled, folder: Path) -> Iterator[tuple[str, str | None]]:
+def honest(
+    canaries: Canaries, model: OnnxModel, compiled: NativeModel, folder: Path
+) -> Iterator[tuple[str, str | None]]:
     yield "one thread", replay(canaries, replace(compiled, plan=compiled.plan.but(threads=1, streams=1)))
     if model.plan.runtime == "openvino":
         with mock.patch.dict(os.environ, ONEDNN_MAX_CPU_ISA="AVX"), Worker() as worker:
@@ -55,14 +57,14 @@ def honest(canaries: Canaries, model: Planned, compiled: Compiled, folder: Path)
         yield f"{name} {precision}", replay(canaries, other)
 
 
-def replay_in_worker() -> Callable[[Canaries, Compiled], str | None]:
+def replay_in_worker() -> Callable[[Canaries, NativeModel], str | None]:
     """A worker cannot import `__main__`."""
     from benchmarks.canaries import replay
 
     return replay
 
 
-def faults(model: Planned, compiled: Compiled, folder: Path) -> Iterator[tuple[str, Compiled]]:
+def faults(model: OnnxModel, compiled: NativeModel, folder: Path) -> Iterator[tuple[str, NativeModel]]:
     pre = compiled.recipe.preprocessing
     yield "input doubled", replace(compiled, recipe=compiled.recipe.fed(divisor=pre.divisor / 2))
     graph = model.draft()[0].model
@@ -80,7 +82,7 @@ def faults(model: Planned, compiled: Compiled, folder: Path) -> Iterator[tuple[s
         weights.const_value = sound
 
 
-def detect(compiled: Compiled, items: list[Item], conf: float) -> list:
+def detect(compiled: NativeModel, items: list[Item], conf: float) -> list:
     with compiled.open() as pipeline:
         return [result.detections for result in pipeline.several(items, Settings(conf))]
 
@@ -93,7 +95,7 @@ def lost(before: list, after: list) -> float:
     return 1 - np.concatenate(kept).mean()
 
 
-def measure(name: str, model: Planned, items: list[Item], plant: bool) -> None:
+def measure(name: str, model: OnnxModel, items: list[Item], plant: bool) -> None:
     with Scratch() as folder:
         compiled = model.compile(folder / "sound")
         with compiled.open() as pipeline:
@@ -127,7 +129,7 @@ def main() -> None:
         builds = {"onnxruntime": plain, "openvino": plain.but(runtime="openvino")}
         if not resolved.is_quantised:
             plan = plain.plan.but(runtime="openvino", precision="int8").then("int8")
-            builds["int8"] = Planned(plain.path, plan, tuple(items))
+            builds["int8"] = OnnxModel(plain.path, plan, tuple(items))
         for build in filter(builds.__contains__, arguments.builds.split(",")):
             try:
                 measure(f"{Path(path).name} {build}", builds[build], items, not arguments.no_faults)

@@ -24,11 +24,11 @@ from truebox.detections import Result
 from truebox.formats.annotations import read_annotations
 from truebox.formats.pairing import ImageInfo
 from truebox.gate.rules import judge
-from truebox.gate.verdict import Observed, Rules, Verdict
+from truebox.gate.verdict import Predictions, Rules, Verdict
 from truebox.measure.average_precision import average_precision
 from truebox.overrides import Overrides
-from truebox.plan import Ran
-from truebox.trial.lab import Lab
+from truebox.plan import RuntimeInfo
+from truebox.trial.evaluator import Evaluator
 
 MODELS = ("yolov5n", "yolox_nano", "deimv2_atto", "picodet_s_320")
 MOST_MAP_LOST = 0.5
@@ -57,20 +57,20 @@ def cached(path: Path | None, make: Run) -> list[Result]:
     return pickle.loads(path.read_bytes())
 
 
-def as_saved(results: list[Result]) -> Observed:
+def as_saved(results: list[Result]) -> Predictions:
     """Results as they are read from a file, whose cut nobody declares."""
     lowest = min(float(result.detections.scores.min(initial=1)) for result in results)
-    return Observed(results, Ran("saved results"), cut=lowest, cut_inferred=True)
+    return Predictions(results, RuntimeInfo("saved results"), cut=lowest, cut_inferred=True)
 
 
-def rows(lab: Lab, data: Path, name: str, cache: Path | None) -> Iterator[Row]:
+def rows(evaluator: Evaluator, data: Path, name: str, cache: Path | None) -> Iterator[Row]:
     def results_of(variant: str, make: Run) -> list[Result]:
         return cached(cache and cache / name / f"{variant}.pkl", make)
 
-    model, items = lab.resolve(data / f"models/{name}.onnx", Overrides()).subject, lab.sample.items
+    model, items = evaluator.resolve(data / f"models/{name}.onnx", Overrides()).subject, evaluator.sample.items
     results = results_of("reference", lambda: run(model, items))
-    looks = {(result.source, None): look for result, look in zip(results, lab.sample.looks, strict=True)}
-    reference = Observed(results, Ran("reference"), looks=looks)
+    looks = {(result.source, None): look for result, look in zip(results, evaluator.sample.looks, strict=True)}
+    reference = Predictions(results, RuntimeInfo("reference"), looks=looks)
     images = [ImageInfo(result.source, None, result.width, result.height) for result in results]
     truth = read_annotations(data / "coco/instances.json", images, model.names)
 
@@ -82,18 +82,18 @@ def rows(lab: Lab, data: Path, name: str, cache: Path | None) -> Iterator[Row]:
     def map_lost(candidate: list[Result], cut: float = 0) -> float:
         return reference_map(cut) - average_precision(truth, candidate, "box")[0]
 
-    for variant, must_pass, make in runs(model, items, lab.sample.pick(lab.sample.tuning)):
+    for variant, must_pass, make in runs(model, items, evaluator.sample.pick(evaluator.sample.tuning)):
         found = results_of(variant, make)
-        verdict = judge(reference, Observed(found, Ran(variant)), lab.rules)
+        verdict = judge(reference, Predictions(found, RuntimeInfo(variant)), evaluator.rules)
         yield Row(variant, "pass" if must_pass else "", map_lost(found), verdict)
     for edit in edits(results):
         found = edit.apply(results)
-        yield Row(edit.name, edit.must, map_lost(found, edit.cut), judge(reference, as_saved(found), lab.rules))
+        yield Row(edit.name, edit.must, map_lost(found, edit.cut), judge(reference, as_saved(found), evaluator.rules))
     words = Counter(verdict.verdict for verdict in portrait_draws(reference))
     print(f"{name}: padding not undone on {PORTRAITS} portrait images of {DRAWN}, {DRAWS} draws: {dict(words)}")
 
 
-def portrait_draws(reference: Observed) -> Iterator[Verdict]:
+def portrait_draws(reference: Predictions) -> Iterator[Verdict]:
     rng = np.random.default_rng(0)
     is_portrait = np.array([result.height > result.width for result in reference.results])
     for _ in range(DRAWS):
@@ -110,8 +110,10 @@ def main() -> int:
     arguments = parser.parse_args()
     if arguments.data is None:
         parser.error("give --data, or set TRUEBOX_TEST_DATA")
-    with Lab(arguments.data / "coco/images", Rules()) as lab:
-        table = [(name, row) for name in arguments.models for row in rows(lab, arguments.data, name, arguments.cache)]
+    with Evaluator(arguments.data / "coco/images", Rules()) as evaluator:
+        table = [
+            (name, row) for name in arguments.models for row in rows(evaluator, arguments.data, name, arguments.cache)
+        ]
 
     print("\n| Model | Variant | mAP lost | Agreement | Lost | Fit | Verdict |\n|---|---|---|---|---|---|---|")
     for name, row in table:

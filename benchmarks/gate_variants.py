@@ -10,30 +10,30 @@ import numpy as np
 from PIL import Image
 
 from truebox.detections import Result
-from truebox.errors import Declined
+from truebox.errors import NotApplicable
 from truebox.graph.rewrites.bf16 import LAYERS
 from truebox.graph.rewrites.int8 import layers_of
 from truebox.media.images import read_picture
 from truebox.media.sources import Item
-from truebox.pipeline.models import Planned
+from truebox.pipeline.models import OnnxModel
 from truebox.pipeline.subject import LOW_CONF, Settings
 from truebox.targets import support_of
 
 Run = Callable[[], list[Result]]
 
 
-def run(subject: Planned, items: Sequence[Item]) -> list[Result]:
+def run(subject: OnnxModel, items: Sequence[Item]) -> list[Result]:
     with subject.open() as pipeline:
         return list(pipeline.stream(items, Settings(conf=LOW_CONF)))
 
 
-def runs(model: Planned, items: Sequence[Item], calibration: Sequence[Item]) -> Iterator[tuple[str, bool, Run]]:
+def runs(model: OnnxModel, items: Sequence[Item], calibration: Sequence[Item]) -> Iterator[tuple[str, bool, Run]]:
     """Yields each variant's name, whether it has to pass, and a function that runs it."""
     recipe = model.plan.recipe
     floating = _rewritten(model, "to-float", "simplify", "cut-head")
     fast = floating.but(runtime="openvino")
 
-    def of(subject: Planned, change: Callable[[Item], Item] = lambda item: item) -> Run:
+    def of(subject: OnnxModel, change: Callable[[Item], Item] = lambda item: item) -> Run:
         return lambda: run(subject, [change(item) for item in items])
 
     def fed(**changes: object) -> Run:
@@ -64,19 +64,19 @@ def runs(model: Planned, items: Sequence[Item], calibration: Sequence[Item]) -> 
             yield name, False, of(fast.but(recipe=recipe.but(nms=recipe.nms.but(**nms))))
 
 
-def _rewritten(model: Planned, *names: str) -> Planned:
+def _rewritten(model: OnnxModel, *names: str) -> OnnxModel:
     """The model with those of these rewrites that apply to it."""
     for name in names:
         changed = replace(model, plan=model.plan.then(name))
         try:
             changed.draft()
-        except Declined:
+        except NotApplicable:
             continue
         model = changed
     return model
 
 
-def _quantised(model: Planned, share: float, calibration: Sequence[Item]) -> Planned:
+def _quantised(model: OnnxModel, share: float, calibration: Sequence[Item]) -> OnnxModel:
     """The model with this share of its layers, the last ones, in int8."""
     model = replace(model, calibration=tuple(calibration))
     layers = list(layers_of(model.draft()[0]))

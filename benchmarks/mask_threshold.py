@@ -14,12 +14,12 @@ import numpy as np
 from truebox.formats.annotations import read_annotations
 from truebox.formats.pairing import ImageInfo
 from truebox.gate.rules import judge
-from truebox.gate.verdict import Observed, Rules
+from truebox.gate.verdict import Predictions, Rules
 from truebox.masks import Crop, Masks
 from truebox.measure.average_precision import average_precision
 from truebox.subjects.models import Overrides
 from truebox.targets import support_of
-from truebox.trial.lab import Lab
+from truebox.trial.evaluator import Evaluator
 
 Edit = Callable[[Crop, Masks], Crop]
 
@@ -55,7 +55,7 @@ EDITS = {
 }
 
 
-def edited(observed: Observed, edit: Edit) -> Observed:
+def edited(observed: Predictions, edit: Edit) -> Predictions:
     results = []
     for result in observed.results:
         if masks := result.detections.masks:
@@ -65,16 +65,16 @@ def edited(observed: Observed, edit: Edit) -> Observed:
 
 
 def main(data: Path) -> None:
-    with Lab(data / "coco/images", Rules()) as lab:
-        model = lab.resolve(data / "models/yolov8n_seg_int8.onnx", Overrides()).subject
-        reference = lab.observe(model)
+    with Evaluator(data / "coco/images", Rules()) as evaluator:
+        model = evaluator.resolve(data / "models/yolov8n_seg_int8.onnx", Overrides()).subject
+        reference = evaluator.observe(model)
         images = [ImageInfo(result.source, None, result.width, result.height) for result in reference.results]
         truth = read_annotations(data / "coco/instances.json", images, model.names)
         floating = model.but(rewrites=model.plan.then("dequantise").then("cut-head").rewrites, runtime="openvino")
         variants = {
             "unchanged": lambda: reference,
-            "float weights, fp32": lambda: lab.observe(floating),
-            "float weights, bf16": lambda: lab.observe(floating.but(precision="bf16")),
+            "float weights, fp32": lambda: evaluator.observe(floating),
+            "float weights, bf16": lambda: evaluator.observe(floating.but(precision="bf16")),
             **{name: lambda edit=edit: edited(reference, edit) for name, edit in EDITS.items()},
         }
         if "bf16" not in support_of("openvino").precisions:
@@ -84,7 +84,7 @@ def main(data: Path) -> None:
         for name, make in variants.items():
             candidate = make()
             verdict, (whole, _) = (
-                judge(reference, candidate, lab.rules),
+                judge(reference, candidate, evaluator.rules),
                 average_precision(truth, candidate.results, "mask"),
             )
             figures = f"{whole:.2f} | {verdict.agreement:.3f} | {verdict.mask_fit or 0:.3f}"

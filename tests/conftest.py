@@ -76,7 +76,7 @@ def _worker():
 @pytest.fixture
 def warm(_worker, monkeypatch):
     """Jobs borrow one worker process, since starting their own takes longer than their work."""
-    for module in ("trial.lab", "measure.describe", "measure.doctor"):
+    for module in ("trial.evaluator", "measure.describe", "measure.doctor"):
         monkeypatch.setattr(f"truebox.{module}.Worker", lambda: nullcontext(_worker))
     return _worker
 

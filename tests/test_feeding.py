@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from truebox.feeding import feed
 from truebox.media.resize import paint, resize
 from truebox.placement import in_gear, place, trimmed
+from truebox.preprocess import feed
 from truebox.recipe import Preprocessing
 
 SIDES = st.integers(1, 3000)

@@ -12,8 +12,8 @@ from benchmarks.diagnosis import miscompiling
 from benchmarks.diagnosis.script import save_results
 from truebox.diagnosis.diagnose import diagnose_pair
 from truebox.diagnosis.result import Diagnosis
-from truebox.subjects.models import Overrides, Resolved
-from truebox.trial.lab import Lab
+from truebox.subjects.models import LoadedSubject, Overrides
+from truebox.trial.evaluator import Evaluator
 
 
 @dataclass(frozen=True)
@@ -94,12 +94,12 @@ CASES = {
 
 
 def diagnose_case(
-    lab: Lab, reference: Resolved, case: Case, folder: Path, fix: bool = True
+    evaluator: Evaluator, reference: LoadedSubject, case: Case, folder: Path, fix: bool = True
 ) -> tuple[Diagnosis, Sequence[str]]:
     """The diagnosis, and the planted nodes. Raises `Inapplicable`."""
     path, planted = reference.subject.path, ()
     if case.bugs is not None:
-        images = [item.content for item in lab.sample.items]
+        images = [item.content for item in evaluator.sample.items]
         path = save_results(path, reference.recipe, images, case.bugs, folder / "results.jsonl")
     elif case.plants:
         graph = g.Graph(path, reference.recipe)
@@ -108,6 +108,6 @@ def diagnose_case(
         path, planted = graph.save(folder / "candidate.onnx"), graph.planted
     if case.runtime == "@miscompiling":
         miscompiling.register()
-        lab.worker.call(miscompiling.register)
-    candidate = lab.resolve(f"{path}{case.runtime}", Overrides(), like=reference)
-    return diagnose_pair(lab, reference, candidate, case.batches, folder / "fixed" if fix else None), planted
+        evaluator.worker.call(miscompiling.register)
+    candidate = evaluator.resolve(f"{path}{case.runtime}", Overrides(), like=reference)
+    return diagnose_pair(evaluator, reference, candidate, case.batches, folder / "fixed" if fix else None), planted

@@ -17,7 +17,7 @@ from benchmarks.diagnosis.cases import CASES, Case, diagnose_case
 from benchmarks.diagnosis.graphs import Inapplicable
 from truebox.gate.verdict import Rules
 from truebox.subjects.models import Overrides
-from truebox.trial.lab import Lab
+from truebox.trial.evaluator import Evaluator
 
 
 def main() -> None:
@@ -30,24 +30,24 @@ def main() -> None:
     parser.add_argument("--again", choices=("all", "failures"))
     options = parser.parse_args()
     records = json.loads(options.results.read_text()) if options.results.exists() else {}
-    with Lab(options.images, Rules(), options.count) as lab:
+    with Evaluator(options.images, Rules(), options.count) as evaluator:
         for model in options.models:
-            reference, done = lab.resolve(model, Overrides()), records.setdefault(model.stem, {})
+            reference, done = evaluator.resolve(model, Overrides()), records.setdefault(model.stem, {})
             for name, case in CASES.items():
                 wanted = not options.kinds or any(word in f"{name} {case.kinds}" for word in options.kinds)
                 failed = name in done and not (is_right(case, done[name]) and _is_quiet(case, done[name]))
                 if wanted and (name not in done or options.again == "all" or (options.again and failed)):
-                    done[name] = record = measure(lab, reference, case)
+                    done[name] = record = measure(evaluator, reference, case)
                     options.results.write_text(json.dumps(records, indent=1))
                     print(f"{model.stem}, {name}: {cell(case, record)} {record and record['seconds']}", flush=True)
     print(table({model.stem: records[model.stem] for model in options.models}))
 
 
-def measure(lab, reference, case: Case) -> dict | None:
+def measure(evaluator, reference, case: Case) -> dict | None:
     started = time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
         try:
-            diagnosis, planted = diagnose_case(lab, reference, case, Path(folder))
+            diagnosis, planted = diagnose_case(evaluator, reference, case, Path(folder))
         except Inapplicable:
             return None
     found = {key: value for key, value in diagnosis.to_json().items() if key in ("verdict", "causes", "fix_note")}

@@ -15,7 +15,7 @@ from pathlib import Path
 from benchmarks.diagnosis.cases import CASES, diagnose_case
 from truebox.gate.verdict import Rules
 from truebox.subjects.models import Overrides
-from truebox.trial.lab import Lab
+from truebox.trial.evaluator import Evaluator
 
 
 def main() -> None:
@@ -26,8 +26,10 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=100)
     options = parser.parse_args()
     started = time.perf_counter()
-    with tempfile.TemporaryDirectory() as folder, Lab(options.images, Rules(), options.count) as lab:
-        diagnosis, _ = diagnose_case(lab, lab.resolve(options.model, Overrides()), CASES[options.case], Path(folder))
+    with tempfile.TemporaryDirectory() as folder, Evaluator(options.images, Rules(), options.count) as evaluator:
+        diagnosis, _ = diagnose_case(
+            evaluator, evaluator.resolve(options.model, Overrides()), CASES[options.case], Path(folder)
+        )
     seconds = time.perf_counter() - started
     peak = sum(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     print(

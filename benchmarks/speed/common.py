@@ -34,20 +34,20 @@ def truebox(*arguments: object) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Bench:
+class RepairContext:
     """100 of the COCO images build each bundle. The others, which it never saw, judge and time it."""
 
     data: Path
     work: Path
 
     @classmethod
-    def of(cls, arguments: argparse.Namespace) -> Bench:
+    def of(cls, arguments: argparse.Namespace) -> RepairContext:
         if arguments.data is None:
             sys.exit("Give --data, or set TRUEBOX_TEST_DATA.")
         return cls.split(Path(arguments.data).resolve(), arguments.work.resolve())
 
     @classmethod
-    def split(cls, data: Path, work: Path) -> Bench:
+    def split(cls, data: Path, work: Path) -> RepairContext:
         bench = cls(data, work)
         images = sorted((bench.data / "coco/images").iterdir())
         seen = {images[index * len(images) // 100] for index in range(100)}

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from common import Bench
+from common import RepairContext
 
 _PIXELS = 12e6
 
 
-def enlarged(bench: Bench) -> Bench:
+def enlarged(bench: RepairContext) -> RepairContext:
     work = bench.work / "12mp"
     data = work / "data"
     if not (data / "coco/instances.json").exists():
@@ -21,7 +21,7 @@ def enlarged(bench: Bench) -> Bench:
         if not (data / "models").exists():
             (data / "models").symlink_to(bench.data / "models")
         _enlarge(bench.data / "coco", data / "coco")
-    return Bench.split(data, work)
+    return RepairContext.split(data, work)
 
 
 def _enlarge(source: Path, target: Path) -> None:

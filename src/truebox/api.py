@@ -18,7 +18,7 @@ from truebox.outputs import kinds
 from truebox.outputs.guard import claim
 from truebox.overrides import Comparing, Loading, Overrides, Reading, Written
 from truebox.subjects.files import inputs_of, rereadable
-from truebox.trial.lab import Lab, Trial
+from truebox.trial.evaluator import Evaluator, Trial
 from truebox.trial.verify import resolve_pair, try_pair
 
 if TYPE_CHECKING:
@@ -48,9 +48,9 @@ def verify(
     """
     overrides, images = Overrides.of(**reading), rereadable(images)
     inputs = inputs_of([reference, candidate], overrides, images) if report else []
-    with _reporting(report, inputs, force), Lab(images, Rules(conf, min_agreement)) as lab:
-        trial = try_pair(lab, *resolve_pair(lab, reference, candidate, overrides), batch)
-        _write_report(report, f"{candidate} against {reference}", lab, trial)
+    with _reporting(report, inputs, force), Evaluator(images, Rules(conf, min_agreement)) as evaluator:
+        trial = try_pair(evaluator, *resolve_pair(evaluator, reference, candidate, overrides), batch)
+        _write_report(report, f"{candidate} against {reference}", evaluator, trial)
     return trial.verdict
 
 
@@ -83,10 +83,12 @@ def diagnose(
     with (
         claim_repair(fix, destination, os.fspath(candidate), inputs, force),
         _reporting(report, inputs, force),
-        Lab(images, Rules(conf, min_agreement)) as lab,
+        Evaluator(images, Rules(conf, min_agreement)) as evaluator,
     ):
-        diagnosis = diagnose_pair(lab, *resolve_pair(lab, reference, candidate, overrides), batch, destination, trtexec)
-        _write_report(report, f"{candidate} against {reference}", lab, diagnosis.trial, diagnosis=diagnosis)
+        diagnosis = diagnose_pair(
+            evaluator, *resolve_pair(evaluator, reference, candidate, overrides), batch, destination, trtexec
+        )
+        _write_report(report, f"{candidate} against {reference}", evaluator, diagnosis.trial, diagnosis=diagnosis)
     return diagnosis
 
 
@@ -119,10 +121,10 @@ def build(
     check on the chip `soc`. `report` and `force` are as for `verify`.
     """
     from truebox.builder.build import build_in
-    from truebox.builder.wishes import Wishes
+    from truebox.builder.options import BuildOptions
 
     overrides, images = Overrides.of(**reading), rereadable(images)
-    wishes = Wishes(
+    options = BuildOptions(
         runtime=runtime,
         precision=precision,
         device=device,
@@ -138,14 +140,14 @@ def build(
         aipp=overrides.aipp,
         camera=overrides.input,
     ).settled()
-    inputs = inputs_of([model], overrides, images, wishes.plan)
+    inputs = inputs_of([model], overrides, images, options.plan)
     with (
         claim(Path(output), kinds.PREPARED if prepare_only else kinds.BUNDLE, inputs, force),
         _reporting(report, inputs, force),
-        Lab(images, Rules(conf, min_agreement), _MOST_IMAGES) as lab,
+        Evaluator(images, Rules(conf, min_agreement), _MOST_IMAGES) as evaluator,
     ):
-        built = build_in(lab, model, Path(output), wishes, overrides.without_input_stage())
-        _write_report(report, f"Build of {model}", lab, built.trial, build=built)
+        built = build_in(evaluator, model, Path(output), options, overrides.without_input_stage())
+        _write_report(report, f"Build of {model}", evaluator, built.trial, build=built)
     return built
 
 
@@ -178,22 +180,24 @@ def export(
     with (
         claim_export(Path(output), to, inputs, force),
         _reporting(report, inputs, force),
-        Lab(images, Rules(conf, min_agreement), _MOST_IMAGES) as lab,
+        Evaluator(images, Rules(conf, min_agreement), _MOST_IMAGES) as evaluator,
     ):
-        proving = Proving(lab, model, overrides, batch)
+        proving = Proving(evaluator, model, overrides, batch)
         try:
             return deliver(proving, Path(output), to)
         finally:
             if proving.trial:
-                _write_report(report, f"{output} against {source}", proving.lab, proving.trial)
+                _write_report(report, f"{output} against {source}", proving.evaluator, proving.trial)
 
 
 def _reporting(report: Written | None, inputs: Sequence[Path], force: bool) -> AbstractContextManager[None]:
     return claim(Path(report) if report else None, kinds.REPORT, inputs, force)
 
 
-def _write_report(report: Written | None, title: str, lab: Lab, trial: Trial | None, **outcome: Any) -> None:
+def _write_report(
+    report: Written | None, title: str, evaluator: Evaluator, trial: Trial | None, **outcome: Any
+) -> None:
     if report:
         from truebox.report.page import write_report
 
-        write_report(Path(report), title, lab.sample, trial, rules=lab.rules, **outcome)
+        write_report(Path(report), title, evaluator.sample, trial, rules=evaluator.rules, **outcome)

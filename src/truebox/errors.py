@@ -61,23 +61,23 @@ class Unavailable(TrueboxError):
     status = Status.UNAVAILABLE
 
 
-class Absent(Unavailable):
+class NoDevice(Unavailable):
     """This machine shows no sign of a runtime's hardware, so a build that did not ask for it has nothing to say."""
 
 
-class Refused(BadInput):
+class BackendError(BadInput):
     """A runtime would not compile or run a graph."""
 
     kind: FailureKind = "refused"
 
 
-class NotFinite(Refused):
+class NotFinite(BackendError):
     """A graph gave NaN or infinity."""
 
     kind: FailureKind = "not-finite"
 
 
-class Declined(BadInput):
+class NotApplicable(BadInput):
     """A rewrite does not apply to a graph, and has left it untouched."""
 
 
@@ -85,5 +85,5 @@ class Crashed(TrueboxError):
     """A worker process died or hung, and the work cannot go on without it."""
 
 
-class Spoilt(Crashed):
+class DeviceLost(Crashed):
     """A device has failed in a way that lasts as long as this process. A worker ends on it, and is replaced."""

@@ -66,7 +66,7 @@ class Plan(Data):
 
 
 @dataclass(frozen=True)
-class Ran:
+class RuntimeInfo:
     """What really ran, as the runtime itself reports it. Saved results have no device or precision."""
 
     runtime: str

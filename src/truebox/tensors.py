@@ -12,7 +12,7 @@ Array: TypeAlias = npt.NDArray[Any]
 Tensors: TypeAlias = Mapping[str, Array]
 
 Infer: TypeAlias = Callable[[Tensors], Tensors]
-"""Runs a graph: named inputs in, named outputs out. Raises `Refused` when the runtime does."""
+"""Runs a graph: named inputs in, named outputs out. Raises `BackendError` when the runtime does."""
 
 
 @dataclass(frozen=True)

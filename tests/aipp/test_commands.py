@@ -15,7 +15,7 @@ from truebox.targets.ascend.aipp.camera import Camera
 from truebox.targets.ascend.aipp.file import read
 from truebox.targets.ascend.diagnosis.check import Check
 from truebox.targets.ascend.diagnosis.model import behind_aipp
-from truebox.trial.lab import Lab
+from truebox.trial.evaluator import Evaluator
 
 
 @pytest.fixture
@@ -170,16 +170,16 @@ def test_bad_input(cli, cfg, photos, tmp_path, words, message):
 def test_yolov5_at_576_from_nv12(cli, data, cfg):
     model, images = data / "models/yolov5n.onnx", sorted((data / "coco/images").iterdir())[::9]
     assert cli("aipp", "make", model, "--input", "nv12", "--size", "576x576", "-o", cfg).status == 0
-    with Lab(images, Rules()) as lab:
-        job = Check(lab, behind_aipp(lab.resolve(model, Overrides())), (576, 576), (1, 2, 4))
+    with Evaluator(images, Rules()) as evaluator:
+        job = Check(evaluator, behind_aipp(evaluator.resolve(model, Overrides())), (576, 576), (1, 2, 4))
         assert job.run(read(cfg), Camera("nv12"), None, None).passed
-        job.batches, trials, trial = (), {}, lab.trial
+        job.batches, trials, trial = (), {}, evaluator.trial
 
         def once(reference, candidate, batches):  # every correction comes to the same file
             key = candidate.plan.aipp, candidate.plan.camera
             return trials.get(key) or trials.setdefault(key, trial(reference, candidate, batches))
 
-        lab.trial = once
+        evaluator.trial = once
         for changes, kind, value in MISTAKES.values():
             diagnosis = job.run(read(cfg).edited(0, changes), Camera("nv12"), None, None)
             (cause,) = diagnosis.causes

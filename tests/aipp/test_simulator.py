@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from truebox.errors import BadInput, Refused
-from truebox.feeding import image_tensor
+from truebox.errors import BackendError, BadInput
+from truebox.preprocess import image_tensor
 from truebox.recipe import Preprocessing
 from truebox.targets.ascend.aipp import schema
 from truebox.targets.ascend.aipp.camera import FORMATS, TO_RGB, Camera
@@ -145,7 +145,7 @@ def test_a_matrix_that_is_left_out_gives_bgr():
 def test_what_does_not_fit_is_refused():
     op = made(Camera("rgb"), (16, 24))
     assert "gives 16x24 and the model takes 32x32" in misfit(op, (32, 32))
-    with pytest.raises(Refused, match="takes 1,152 bytes"):
+    with pytest.raises(BackendError, match="takes 1,152 bytes"):
         simulate(op, np.zeros((1, 3, 16, 24), np.float32), (16, 24))
 
 

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.ascend import graphs
-from truebox.errors import BadInput, Declined, Refused
+from truebox.errors import BackendError, BadInput, NotApplicable
 from truebox.graph.draft import Draft
 from truebox.graph.rewrites.narrow_types import narrow_types
 from truebox.graph.rewrites.one_opset import one_opset
@@ -40,7 +40,7 @@ from truebox.targets.ascend import atc, chips, job
     ],
 )
 def test_errors_become_advice(printed, status, said):
-    with pytest.raises(Refused, match=said):
+    with pytest.raises(BackendError, match=said):
         raise atc.refusal(printed, status)
 
 
@@ -127,5 +127,5 @@ def test_unused_imports_go_and_used_ones_are_named(tmp_path):
     one_opset(draft)
     assert draft.model.opset_imports == {"": 13}
     next(iter(draft.model.graph)).domain = "ms"
-    with pytest.raises(Declined, match="from the domain ms"):
+    with pytest.raises(NotApplicable, match="from the domain ms"):
         one_opset(draft)

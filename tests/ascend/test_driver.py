@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.ascend import graphs
-from truebox.errors import Absent, BadInput, Unavailable
+from truebox.errors import BadInput, NoDevice, Unavailable
 from truebox.plan import Plan
 from truebox.subjects.models import _NO_RECIPE
 from truebox.targets.ascend import driver
@@ -123,7 +123,7 @@ def test_support_names_the_chip_and_cann(acl, cann, monkeypatch, tmp_path):
     assert (support.device, support.version, support.devices) == ("Ascend310", "CANN 5.1.RC1", 4)
     assert "never on a chip" in support.untried
     cann(devices=0)
-    with pytest.raises(Absent):
+    with pytest.raises(NoDevice):
         Ascend().support()
 
 

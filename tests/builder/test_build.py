@@ -8,14 +8,14 @@ import pytest
 import truebox
 from tests.builder.yolos import write_yolo
 from truebox.builder import mixed, shortcuts
-from truebox.builder.racing import Speed
+from truebox.builder.benchmark import Speed
 from truebox.builder.search import Search
 from truebox.bundle.manifest import read_bundle
 from truebox.demo import MODEL
 from truebox.demo.scenes import scene, write_scenes
 from truebox.gate.rules import margin
 from truebox.gate.verdict import Verdict
-from truebox.plan import Ran
+from truebox.plan import RuntimeInfo
 
 CHEAP = {"runtime": "onnxruntime", "precision": "fp32"}
 
@@ -203,7 +203,7 @@ def test_wishes_that_cannot_be_met(cli, photos, tmp_path, flags, status):
 
 def test_the_margin_grows_with_fewer_detections_and_more_candidates():
     def needed(agreement, detections, tried):
-        return margin(Verdict("pass", agreement, 1, 0, 1, detections, (), Ran(""), Ran("")), tried)
+        return margin(Verdict("pass", agreement, 1, 0, 1, detections, (), RuntimeInfo(""), RuntimeInfo("")), tried)
 
     assert needed(1, 50, 10) == 0
     assert needed(0.97, 100, 1) > needed(0.97, 1000, 1) < needed(0.97, 1000, 10)

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from truebox.builder import search
-from truebox.builder.racing import Speed, Track
+from truebox.builder.benchmark import Benchmark, Speed
 
 
 def steady(rate):
@@ -13,8 +13,8 @@ def steady(rate):
 
 def test_a_race_compares_within_rounds_so_that_drift_cancels(monkeypatch):
     laps = map(steady, (100, 120, 50, 60, 200, 100))
-    monkeypatch.setattr(Track, "_lap", lambda self, running: next(laps))
-    first, second = Track([], False, 1, 1).race(["a", "b"], range(3), math.inf)
+    monkeypatch.setattr(Benchmark, "_lap", lambda self, running: next(laps))
+    first, second = Benchmark([], False, 1, 1).race(["a", "b"], range(3), math.inf)
     assert (first.images_per_second, second.images_per_second) == (100, 120)
 
 
@@ -36,9 +36,11 @@ def test_one_stalled_round_does_not_decide_the_lead(monkeypatch, first_round, ra
         laps[running].append(true if laps[running] else first_round[running == "new"])
         return laps[running][-1]
 
-    monkeypatch.setattr(Track, "_lap", lap)
-    monkeypatch.setattr(Track, "warm_up", lambda self, running, used=False: warmed.append(running))
+    monkeypatch.setattr(Benchmark, "_lap", lap)
+    monkeypatch.setattr(Benchmark, "warm_up", lambda self, running, used=False: warmed.append(running))
     monkeypatch.setattr(search, "Isolated", lambda compiled, worker: compiled)
-    timer = SimpleNamespace(_track=Track([], False, 1, 1), _spare=SimpleNamespace(holding=None), deadline=math.inf)
+    timer = SimpleNamespace(
+        _benchmark=Benchmark([], False, 1, 1), _spare=SimpleNamespace(holding=None), deadline=math.inf
+    )
     timed = search.Search._time(timer, "new", SimpleNamespace(compiled="leader", timed=steady(100)))
     assert timed.images_per_second == pytest.approx(rate) and len(laps["new"]) == rounds

@@ -4,14 +4,14 @@ import pytest
 from tests.builder.yolos import ANCHORS, write_yolo
 from tests.graph.helpers import declines, draft_of, operators, parse, random, rewrite, run
 from truebox.demo import MODEL
-from truebox.errors import Declined
-from truebox.feeding import feed
+from truebox.errors import NotApplicable
 from truebox.gate.rules import judge
-from truebox.gate.verdict import Observed, Rules
+from truebox.gate.verdict import Predictions, Rules
 from truebox.media.sources import expand
-from truebox.pipeline.models import Planned
+from truebox.pipeline.models import OnnxModel
 from truebox.pipeline.subject import Settings
 from truebox.placement import place
+from truebox.preprocess import feed
 from truebox.subjects.models import Overrides
 from truebox.subjects.resolve import resolve
 
@@ -19,13 +19,13 @@ from truebox.subjects.resolve import resolve
 def subject(path, *steps, **overrides):
     model = resolve(path, Overrides(**overrides), (), None).subject
     for step in steps:
-        model = Planned(path, model.plan.then(step))
+        model = OnnxModel(path, model.plan.then(step))
     return model
 
 
 def observed(model, items, conf=0.01):
     with model.open() as pipeline:
-        return Observed(list(pipeline.stream(items, Settings(conf))), pipeline.ran)
+        return Predictions(list(pipeline.stream(items, Settings(conf))), pipeline.ran)
 
 
 def assert_same(before, after):
@@ -57,7 +57,7 @@ def test_anchors_are_read_from_the_graph(tmp_path):
 def test_a_head_that_decodes_otherwise_is_left_alone(tmp_path):
     draft, _ = subject(write_yolo(tmp_path / "m.onnx", "yolov5")).draft()
     next(node for node in draft.model.graph if node.op_type == "Pow").op_type = "Mul"
-    with pytest.raises(Declined, match="does not decode"):
+    with pytest.raises(NotApplicable, match="does not decode"):
         rewrite(draft, "cut-head")
     assert [value.name for value in draft.model.graph.outputs] == ["output"]
 

@@ -21,7 +21,7 @@ from truebox.demo import MODEL
 from truebox.overrides import Overrides
 from truebox.subjects.resolve import resolve
 from truebox.targets.features import last_convolutions
-from truebox.trial.keeping import record_canaries
+from truebox.trial.saving import record_canaries
 
 PROMISES = Path(__file__).parents[1] / "promises"
 FAULTS = {

@@ -12,7 +12,7 @@ import typer
 
 import truebox
 from truebox import progress
-from truebox.cli import app, terminal, waiting
+from truebox.cli import app, progress_display, terminal
 from truebox.demo import MODEL
 
 LONG = "onnxruntime fp32, fast resize, batch 4, 1 stream, shape gears (1.58x slower)"
@@ -84,9 +84,9 @@ def test_a_terminal_gets_whole_words_and_whole_commands(capsys, on_a_terminal):
 
 
 def test_a_log_hears_of_one_long_step(monkeypatch):
-    monkeypatch.setattr(waiting, "_QUIET_SECONDS", 0.01)
+    monkeypatch.setattr(progress_display, "_QUIET_SECONDS", 0.01)
     heard = threading.Event()
-    log = waiting.Lines(lambda line: line.endswith("] Trying: 1 of 3; Compiling") and heard.set())
+    log = progress_display.Lines(lambda line: line.endswith("] Trying: 1 of 3; Compiling") and heard.set())
     with log.task("Trying", 3) as advance, log.task("Compiling", None):
         advance()
         assert heard.wait(60)

@@ -14,14 +14,14 @@ import pytest
 
 import truebox
 from tests.pipeline.fragile import Fragile, grey, shades
-from truebox.cluster.job import Confined, Job, as_options, fitting
+from truebox.cluster.job import CpuLimited, Job, as_options, fitting
 from truebox.cluster.node import Loaded, Page, failure
 from truebox.demo.scenes import scene
 from truebox.errors import BadInput, Crashed, Unavailable
 from truebox.media.sources import Item
 from truebox.overrides import Overrides
+from truebox.pipeline.circuit_breaker import CircuitBreaker
 from truebox.pipeline.isolated import Isolated
-from truebox.pipeline.streak import Streak
 from truebox.pipeline.subject import Settings
 from truebox.subjects.resolve import resolve
 from truebox.targets import machine
@@ -121,7 +121,7 @@ def cores_and_threads(running):
 
 
 def test_a_model_keeps_to_its_actors_cores():
-    with Isolated(Confined(Fragile(), 1)) as running:
+    with Isolated(CpuLimited(Fragile(), 1)) as running:
         assert running.call(cores_and_threads) == (1, 1)
 
 
@@ -152,11 +152,11 @@ def test_fatal_inputs_in_a_row_are_judged_over_the_run_and_not_in_each_lot():
         failure(grey([0])[0], "crash", "The worker process exited with status 7.", ()),
     )
     for before, limit in (([], 5), ([fine], 50)):
-        streak = Streak()
+        breaker = CircuitBreaker()
         for result in [*before, *[dead] * (limit - 1)]:
-            streak.count(result)
+            breaker.count(result)
         with pytest.raises(Crashed, match=f"{limit} inputs.*status 7"):
-            streak.count(dead)
+            breaker.count(dead)
 
 
 class Pretend:
@@ -198,7 +198,7 @@ class Pretend:
 
 @pytest.mark.parametrize("seed", range(8))
 def test_whatever_dies_each_source_comes_once_in_order_and_only_the_guilty_are_blamed(extra, bundle, seed):
-    from truebox.cluster.spread import Spread
+    from truebox.cluster.spread import RaySession
 
     def fate(items, random):
         if any(item.source == "77" or (item.source, item.frame) == ("200", 3) for item in items):
@@ -207,7 +207,7 @@ def test_whatever_dies_each_source_comes_once_in_order_and_only_the_guilty_are_b
 
     items = (Item(str(n), "", b"", is_video=n % 100 == 0 and n < 500) for n in range(6000))
     results, ahead = [], 0
-    with Spread(Pretend(seed, fate), job_of(bundle), False, ExitStack()) as spread:
+    with RaySession(Pretend(seed, fate), job_of(bundle), False, ExitStack()) as spread:
         for result in spread.stream(items, Settings()):
             results.append(result)
             ahead = max(ahead, len(spread._lots))

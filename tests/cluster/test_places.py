@@ -12,7 +12,7 @@ from truebox.errors import BadInput, Unavailable
 from truebox.formats import filesystems
 from truebox.formats.claiming import claim_results
 from truebox.formats.records import record
-from truebox.formats.seen import Seen
+from truebox.formats.resume import SourceSet
 from truebox.formats.writers import open_writer
 
 parquet = pytest.importorskip("pyarrow.parquet", reason="the ray extra is not installed")
@@ -182,7 +182,7 @@ def test_a_run_beyond_what_is_held_in_memory_equals_one_within_it(cli, bundle, p
     folder = shutil.copytree(photos, tmp_path / "photos")
     whole = cli("run", bundle, folder, folder / "scene-0020.jpg").out
     monkeypatch.setattr("truebox.detect.listing._AT_ONCE", 5)
-    monkeypatch.setattr("truebox.formats.seen._MOST_IN_MEMORY", 3)
+    monkeypatch.setattr("truebox.formats.resume._MOST_IN_MEMORY", 3)
     arguments = ("run", bundle, folder, folder / "scene-0020.jpg", "-o", out := tmp_path / "found.jsonl")
     assert cli(*arguments).status == 0 and out.read_text() == whole
     out.write_text("".join(whole.splitlines(keepends=True)[:9]))
@@ -193,8 +193,8 @@ def test_a_run_beyond_what_is_held_in_memory_equals_one_within_it(cli, bundle, p
 
 
 def test_a_large_set_takes_any_file_name(monkeypatch):
-    monkeypatch.setattr("truebox.formats.seen._MOST_IN_MEMORY", 2)
-    seen, names = Seen(), ["a", "\udcff.jpg", "é", "A", "a'b", "\udcfe.jpg"]
+    monkeypatch.setattr("truebox.formats.resume._MOST_IN_MEMORY", 2)
+    seen, names = SourceSet(), ["a", "\udcff.jpg", "é", "A", "a'b", "\udcfe.jpg"]
     for count, name in enumerate(names):
         assert name not in seen and len(seen) == count
         seen.add(name)

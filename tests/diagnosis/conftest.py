@@ -7,7 +7,7 @@ from benchmarks.diagnosis.graphs import Graph
 from truebox.demo.scenes import write_scenes
 from truebox.gate.verdict import Rules
 from truebox.subjects.models import Overrides
-from truebox.trial.lab import Lab
+from truebox.trial.evaluator import Evaluator
 
 
 @pytest.fixture(scope="session")
@@ -22,14 +22,14 @@ def scenes(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def lab(scenes):
-    with Lab(scenes, Rules()) as lab:
-        yield lab
+def evaluator(scenes):
+    with Evaluator(scenes, Rules()) as evaluator:
+        yield evaluator
 
 
 @pytest.fixture(scope="module")
-def reference(lab, model):
-    return lab.resolve(model, Overrides())
+def reference(evaluator, model):
+    return evaluator.resolve(model, Overrides())
 
 
 @pytest.fixture

@@ -46,17 +46,17 @@ def test_a_bad_output_is_refused_before_any_work(model, tmp_path, fix, output, m
 
 
 @pytest.mark.parametrize("shift, message", [(1, "belongs to the image"), (7, "other images")])
-def test_results_for_other_images_are_refused(lab, reference, tmp_path, shift, message):
-    images = [item.content for item in lab.sample.items]
+def test_results_for_other_images_are_refused(evaluator, reference, tmp_path, shift, message):
+    images = [item.content for item in evaluator.sample.items]
     path = save_results(reference.subject.path, reference.recipe, images, (), tmp_path / "results.jsonl")
     found = [json.loads(line)["detections"] for line in path.read_text().splitlines()]
     moved = zip(images, found[shift:] + found[:shift], strict=True)
     path.write_text("".join(json.dumps({"source": str(image), "detections": rows}) + "\n" for image, rows in moved))
     with pytest.raises(truebox.BadInput, match=message):
-        diagnose_pair(lab, reference, lab.resolve(path, Overrides(results_conf=0.1), like=reference))
+        diagnose_pair(evaluator, reference, evaluator.resolve(path, Overrides(results_conf=0.1), like=reference))
 
 
-def test_another_network_is_refused(lab, reference, tmp_path):
+def test_another_network_is_refused(evaluator, reference, tmp_path):
     from onnx import helper, load, numpy_helper, save
 
     graph = load(reference.subject.path).graph
@@ -68,4 +68,4 @@ def test_another_network_is_refused(lab, reference, tmp_path):
     other = helper.make_graph(nodes, "other", graph.input, graph.output, weights)
     save(helper.make_model(other, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), tmp_path / "other.onnx")
     with pytest.raises(truebox.BadInput, match="different models"):
-        diagnose_pair(lab, reference, lab.resolve(tmp_path / "other.onnx", Overrides(), like=reference))
+        diagnose_pair(evaluator, reference, evaluator.resolve(tmp_path / "other.onnx", Overrides(), like=reference))

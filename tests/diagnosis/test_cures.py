@@ -14,17 +14,19 @@ from truebox.trial.verify import try_pair
 
 
 @pytest.fixture
-def cure(lab, reference, tmp_path):
+def cure(evaluator, reference, tmp_path):
     """Gives the only cause, and the graph that was written, once that has passed on the candidate's runtime."""
 
     def run(path, runtime=""):
-        candidate = lab.resolve(f"{path}{runtime}", Overrides(), like=reference)
-        diagnosis = diagnose_pair(lab, reference, candidate, output=tmp_path / "fixed.onnx")
+        candidate = evaluator.resolve(f"{path}{runtime}", Overrides(), like=reference)
+        diagnosis = diagnose_pair(evaluator, reference, candidate, output=tmp_path / "fixed.onnx")
         assert diagnosis.verdict == "fail"
         assert diagnosis.fixed, (diagnosis.fix_note, diagnosis.causes)
         assert [cause.confirmed for cause in diagnosis.causes] == [True]
         assert diagnosis.fixed.is_file(), diagnosis.causes
-        assert try_pair(lab, reference, lab.resolve(f"{diagnosis.fixed}{runtime}", Overrides(), like=reference)).verdict
+        assert try_pair(
+            evaluator, reference, evaluator.resolve(f"{diagnosis.fixed}{runtime}", Overrides(), like=reference)
+        ).verdict
         return diagnosis.causes[0], onnx.load(diagnosis.fixed).graph
 
     return run
@@ -116,9 +118,9 @@ def register():
     TARGETS["missampling"] = f"{__name__}:WrongSamplingTarget"
 
 
-def test_a_wrong_gridsample_becomes_gathers(cure, lab, model, monkeypatch):
+def test_a_wrong_gridsample_becomes_gathers(cure, evaluator, model, monkeypatch):
     monkeypatch.setitem(TARGETS, "missampling", f"{__name__}:WrongSamplingTarget")
-    lab.worker.call(register)
+    evaluator.worker.call(register)
     cause, graph = cure(model, "@missampling")
     assert (cause.kind, cause.repair) == ("backend-miscompile", "Write GridSample as gathers.")
     assert set(cause.nodes) == {node.name for node in nodes(onnx.load(model).graph, "GridSample")}

@@ -9,15 +9,15 @@ import onnx_ir as ir
 import onnxruntime as ort
 from onnx import helper, numpy_helper
 
-from truebox.errors import Refused
+from truebox.errors import BackendError
 from truebox.families.decode import decode
 from truebox.families.recognise import recognise
-from truebox.feeding import feed
 from truebox.graph import rewrites
 from truebox.graph.draft import Draft
 from truebox.graph.files import graph_bytes
 from truebox.graph.signature import signature_of
 from truebox.placement import place
+from truebox.preprocess import feed
 
 NOWHERE = Path("no-such-folder/model.onnx")
 
@@ -39,13 +39,13 @@ def compile_graph(model):
     try:
         session = ort.InferenceSession(graph_bytes(model), options, providers=["CPUExecutionProvider"])
     except Exception as error:
-        raise Refused(str(error)) from None
+        raise BackendError(str(error)) from None
 
     def infer(tensors):
         try:
             return dict(zip([o.name for o in session.get_outputs()], session.run(None, dict(tensors)), strict=True))
         except Exception as error:
-            raise Refused(str(error)) from None
+            raise BackendError(str(error)) from None
 
     return infer
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from truebox.detections import Detections, box_iou
-from truebox.errors import Refused
+from truebox.errors import BackendError
 from truebox.families.decode import decode
 from truebox.families.nms import suppress
 from truebox.families.readers.masks import enlarge
@@ -75,7 +75,7 @@ def test_one_nan_score_is_refused(dtype, first, activation, objectness, nan, con
     recipe, table, outputs = dense_case(dtype, first, activation, objectness)
     table[1, 50, 4 if objectness else 7] = nan
     decode(recipe, outputs(table), 0, WHOLE, conf)
-    with pytest.raises(Refused, match="NaN"):
+    with pytest.raises(BackendError, match="NaN"):
         decode(recipe, outputs(table), 1, WHOLE, conf)
 
 
@@ -84,7 +84,7 @@ def test_one_nan_score_is_refused(dtype, first, activation, objectness, nan, con
 def test_a_listed_row_that_is_not_finite_is_refused(column, value):
     table = np.array([[[1, 1, 9, 9, 0.9, 0]]], np.float32)
     table[0, 0, column] = value
-    with pytest.raises(Refused, match="NaN"):
+    with pytest.raises(BackendError, match="NaN"):
         decode(recipe_of(LISTED), {"y": table}, 0, WHOLE, 0.25)
 
 
@@ -144,7 +144,7 @@ def test_one_grid_recipe_serves_every_canvas_and_layout(canvas, layout, coding):
 )
 def test_a_recipe_that_does_not_fit_is_refused(recipe):
     outputs = {"y": np.array([[[1, 1, 9, 9, 0.9, 1]]], np.float32), "n": np.array([5])}
-    with pytest.raises(Refused, match="does not fit"):
+    with pytest.raises(BackendError, match="does not fit"):
         decode(recipe, outputs, 0, WHOLE, 0.25)
 
 
@@ -178,7 +178,7 @@ def test_any_box_on_any_image_gives_a_valid_mask_or_none(box, width, height, geo
     recipe = recipe_of(LISTED.but(box_space="original"), masks=masks)
     outputs = {"y": np.array([[[*box, 0.9, 0]]], np.float32), "m": maps}
     if not np.isfinite(box).all():
-        with pytest.raises(Refused, match="NaN"):
+        with pytest.raises(BackendError, match="NaN"):
             decode(recipe, outputs, 0, where, 0.25)
         return
     found = decode(recipe, outputs, 0, where, 0.25)

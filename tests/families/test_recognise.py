@@ -10,7 +10,7 @@ from tests.families.forms import CENTRED, FORMS, FULL_MASKS, PADDLE_SIDES, SMALL
 from tests.families.graphs import compile_graph, detector, graph, recognised
 from truebox import coco
 from truebox.demo import MODEL
-from truebox.errors import BadInput, Declined, Refused
+from truebox.errors import BackendError, BadInput, NotApplicable
 from truebox.families.classes import class_count
 from truebox.families.recognise import Recognition, UnknownGraph
 from truebox.families.unknown import starter_recipe
@@ -60,7 +60,7 @@ def test_a_free_size_is_believed_only_after_running():
 
 def test_a_graph_that_runs_at_no_usual_size_asks_for_one():
     nodes = "to = Constant<value_ints=[1,3,50,70]>() output = Reshape(images, to)"
-    with pytest.raises(Refused, match="--recipe"):
+    with pytest.raises(BackendError, match="--recipe"):
         recognised(graph({"output": None}, [1, 3, "h", "w"], nodes=nodes))
 
 
@@ -197,7 +197,7 @@ def test_mask_rtdetr_is_cut_before_its_full_size_masks():
 def test_masks_that_scores_depend_on_are_not_cut():
     model = paddle_rows(Maker(), PADDLE_SIDES, masks=FULL_MASKS + " mean = ReduceMean(likely)")
     model.graph.outputs.append(model.graph[-1].outputs[0])
-    with pytest.raises(Declined, match="Other outputs"):
+    with pytest.raises(NotApplicable, match="Other outputs"):
         cut_full_masks.cut(model)
 
 
@@ -205,7 +205,7 @@ def test_masks_that_scores_depend_on_are_not_cut():
 def test_a_cut_that_does_not_apply_leaves_the_graph_alone(rewrite):
     model = made("yolov8 seg")
     before = graph_bytes(model)
-    with pytest.raises(Declined):
+    with pytest.raises(NotApplicable):
         rewrite.cut(model)
     assert graph_bytes(model) == before
 

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from truebox.detections import Detections, Result
 from truebox.errors import BadInput, Failure
 from truebox.gate.rules import judge, margin
-from truebox.gate.verdict import Observed, Rules
+from truebox.gate.verdict import Predictions, Rules
 from truebox.masks import Crop, Masks
 from truebox.media.similarity import Look
-from truebox.plan import Ran
+from truebox.plan import RuntimeInfo
 
 NAMES = ("person", "car", "dog", "cat")
 SIDE = 1000
@@ -33,7 +33,7 @@ def street(number):
 
 def seen(change=lambda found, number: found, images=100, **fields):
     results = [Result(f"{n}.jpg", None, SIDE, SIDE, change(street(n), n)) for n in range(images)]
-    return Observed(results, Ran("test"), **fields)
+    return Predictions(results, RuntimeInfo("test"), **fields)
 
 
 def verdict_on(change, images=100, **fields):
@@ -278,7 +278,9 @@ def still(change=lambda found, number: found, copies=100, others=0):
     """Copies of one image, and then other images."""
     numbers = [0] * copies + list(range(1, others + 1))
     results = [Result(f"{row}.jpg", None, SIDE, SIDE, change(street(n), row)) for row, n in enumerate(numbers)]
-    return Observed(results, Ran("test"), looks={(f"{row}.jpg", None): Look(n, n) for row, n in enumerate(numbers)})
+    return Predictions(
+        results, RuntimeInfo("test"), looks={(f"{row}.jpg", None): Look(n, n) for row, n in enumerate(numbers)}
+    )
 
 
 def test_repeats_are_one_piece_of_evidence():

@@ -6,7 +6,7 @@ import onnx_ir as ir
 import onnxruntime as ort
 import pytest
 
-from truebox.errors import Declined, Refused
+from truebox.errors import BackendError, NotApplicable
 from truebox.graph import tracing
 from truebox.graph.draft import Draft
 from truebox.graph.files import graph_bytes, load_graph
@@ -22,13 +22,13 @@ def compile(model):
     try:
         session = ort.InferenceSession(graph_bytes(model), options, providers=["CPUExecutionProvider"])
     except Exception as error:
-        raise Refused(str(error)) from error
+        raise BackendError(str(error)) from error
 
     def infer(inputs):
         try:
             return dict(zip([o.name for o in session.get_outputs()], session.run(None, dict(inputs)), strict=True))
         except Exception as error:
-            raise Refused(str(error)) from error
+            raise BackendError(str(error)) from error
 
     return infer
 
@@ -75,7 +75,7 @@ def rewrite(draft, name, **options):
 
 def declines(draft, name, match, **options):
     model, recipe = graph_bytes(draft.model), draft.recipe
-    with pytest.raises(Declined, match=match):
+    with pytest.raises(NotApplicable, match=match):
         apply(draft, Step(name=name, options=options))
     assert (graph_bytes(draft.model), draft.recipe) == (model, recipe)
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.graph.helpers import draft_of, operators, parse, run
-from truebox.errors import Declined
+from truebox.errors import NotApplicable
 from truebox.graph import edit
 
 CHAIN = "(float[2] x) => (float[2] y) { a = Neg(x)  b = Abs(a)  y = Add(a, b) }"
@@ -31,5 +31,5 @@ def test_observe_reads_inner_tensors_and_leaves_the_graph_alone():
     seen = edit.observe(draft, ["a", draft.model.graph[1].outputs[0]], {"x": X})
     assert {name: array.tolist() for name, array in seen.items()} == {"a": [1, -2], "b": [1, 2]}
     assert [value.name for value in draft.model.graph.outputs] == ["y"]
-    with pytest.raises(Declined, match="no tensor called 'c'"):
+    with pytest.raises(NotApplicable, match="no tensor called 'c'"):
         edit.observe(draft, ["c"], {"x": X})

@@ -10,7 +10,7 @@ import pytest
 from tests.ascend import graphs
 from tests.builder.yolos import write_yolo
 from truebox.demo import MODEL
-from truebox.errors import Refused
+from truebox.errors import BackendError
 from truebox.targets.ascend import driver
 from truebox.targets.ascend.aipp import simulator
 from truebox.targets.ascend.aipp.camera import Camera
@@ -56,7 +56,7 @@ def test_the_chip_computes_aipp_as_the_simulator_does_at_every_gear(chip, camera
 
 def test_a_refusal_by_atc_becomes_advice(chip, tmp_path):
     graph = graphs.mirror(tmp_path / "odd.onnx", "NoSuchOperator")
-    with pytest.raises(Refused, match=r"NoSuchOperator.* lacks that operator"):
+    with pytest.raises(BackendError, match=r"NoSuchOperator.* lacks that operator"):
         graphs.compiled(tmp_path, graph, chip, "images:1,3,32,48;sides:1,2")
 
 

@@ -17,15 +17,15 @@ from truebox.demo import MODEL
 from truebox.demo.broken import swap_red_and_blue
 from truebox.demo.scenes import write_scenes
 from truebox.errors import BadInput
-from truebox.feeding import feed
 from truebox.formats import kit as files
 from truebox.kit import script
 from truebox.kit.pack import encode
 from truebox.media.sources import expand
 from truebox.pipeline.subject import Settings
 from truebox.placement import place
+from truebox.preprocess import feed
 from truebox.recipe import Preprocessing
-from truebox.subjects.models import Overrides, Resolved
+from truebox.subjects.models import LoadedSubject, Overrides
 from truebox.subjects.resolve import resolve
 
 IMAGES = 16
@@ -177,7 +177,7 @@ def test_a_kit_is_held_against_the_references_recipe(kit):
     recipe = files.read_kit(kit).manifest.recipe
 
     def against(trusted):
-        return resolve(kit, Overrides(), (), None, like=Resolved("reference", None, trusted))
+        return resolve(kit, Overrides(), (), None, like=LoadedSubject("reference", None, trusted))
 
     assert "another recipe" not in against(recipe).notes[-1]
     assert "another recipe" in against(recipe.fed(divisor=7)).notes[-1]

@@ -65,7 +65,7 @@ def _serve(page, arguments, folder):
 
 @pytest.mark.parametrize("page", ["README", "api"])
 def test_the_python_examples_work(page, folder, monkeypatch, capsys):
-    monkeypatch.setattr("truebox.builder.wishes.Wishes.seconds", lambda *_: 1)
+    monkeypatch.setattr("truebox.builder.options.BuildOptions.seconds", lambda *_: 1)
     for code in desk.blocks(page, "python"):
         exec(code, {})
     assert "ball" in capsys.readouterr().out

@@ -55,7 +55,7 @@ def _gpu_worker(_stand_ins):
 @pytest.fixture
 def warm(gpu, _gpu_worker, monkeypatch):
     """In place of the usual one, whose worker has no stand-ins."""
-    for module in ("trial.lab", "measure.describe", "measure.doctor"):
+    for module in ("trial.evaluator", "measure.describe", "measure.doctor"):
         monkeypatch.setattr(f"truebox.{module}.Worker", lambda: nullcontext(_gpu_worker))
     return _gpu_worker
 

@@ -62,7 +62,7 @@ def test_a_provider_that_starts_and_cannot_compute_is_unavailable(gpu):
 
 
 def test_a_worker_whose_gpu_is_spoilt_is_replaced(gpu, cli, warm, scenes, monkeypatch):
-    monkeypatch.setattr("truebox.pipeline.streak.Streak.AT_FIRST", 1)
+    monkeypatch.setattr("truebox.pipeline.circuit_breaker.CircuitBreaker.AT_FIRST", 1)
     warm.call(support_of, "onnxruntime-cuda")
     before = warm.call(os.getpid)
     gpu.plant(failing=["address"])

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from tests.graph.helpers import parse
-from truebox.errors import BadInput, Refused, Spoilt, Unavailable
+from truebox.errors import BackendError, BadInput, DeviceLost, Unavailable
 from truebox.plan import Plan
 from truebox.recipe import Columns, Dense, Preprocessing, Recipe
 from truebox.targets import runtime
@@ -99,7 +99,7 @@ def test_a_failure_around_an_allocator_is_not_swallowed(gpu, make, call):
     if call != "set_output_allocator":
         infer({"x": np.zeros((1, 3, 2, 2), np.float32)})
     gpu.plant(failing=[call])
-    with pytest.raises(Refused, match="could not"):
+    with pytest.raises(BackendError, match="could not"):
         infer({"x": np.ones((1, 3, 2, 2), np.float32)})
 
 
@@ -151,7 +151,7 @@ def test_a_wide_profile_gets_as_many_contexts_as_fit(gpu, make, cuda, monkeypatc
 def test_an_error_that_outlasts_the_call_is_told_apart(gpu, make, cuda, monkeypatch):
     monkeypatch.setattr(cuda, "_lasting", [])
     gpu.plant("illegal address above level 0")
-    with pytest.raises(Spoilt, match="cudaErrorIllegalAddress"):
+    with pytest.raises(DeviceLost, match="cudaErrorIllegalAddress"):
         check(make().stream())
 
 
@@ -179,7 +179,7 @@ def test_types_come_from_the_engine_and_a_wrong_input_is_refused(make):
         ({"x": x[:1]}, "got none"),
         ({"x": x, "sizes": sizes}, r"to \[8, 3, 2, 2\], and got \[9"),
     ):
-        with pytest.raises(Refused, match=words):
+        with pytest.raises(BackendError, match=words):
             infer(inputs)
     assert infer({"x": x[:1], "sizes": sizes[:1]})["y"].sum() == 24
 
@@ -195,7 +195,7 @@ def test_types_come_from_the_engine_and_a_wrong_input_is_refused(make):
 )
 def test_each_none_and_false_becomes_an_error_with_the_logs_reason(gpu, make, call):
     gpu.plant(failing=[call])
-    with pytest.raises(Refused, match=f"planted in {call}") as raised:
+    with pytest.raises(BackendError, match=f"planted in {call}") as raised:
         check(make().stream())
     assert "worry" not in str(raised.value)
 
@@ -214,7 +214,7 @@ def test_each_none_and_false_becomes_an_error_with_the_logs_reason(gpu, make, ca
 )
 def test_other_failures(gpu, make, call, words):
     gpu.plant(failing=[call])
-    with pytest.raises(Refused, match=words):
+    with pytest.raises(BackendError, match=words):
         infer = make().stream()
         for _ in range(4):
             check(infer)
@@ -233,21 +233,21 @@ def test_a_gpu_that_does_not_start_is_unavailable(gpu, monkeypatch, call):
 def test_a_stream_goes_on_after_a_failure(gpu, make):
     check(infer := make().stream())
     gpu.plant(failing=["execute_async_v3"])
-    with pytest.raises(Refused):
+    with pytest.raises(BackendError):
         check(infer, seed=1)
     gpu.plant()
     check(infer, seed=2)
 
 
 def test_the_parsers_errors_name_the_node(make):
-    with pytest.raises(Refused, match="Unique 'Y': No importer"):
+    with pytest.raises(BackendError, match="Unique 'Y': No importer"):
         make("(float[1,3,2,2] x) => (float[M] y) { y = Unique(x) }")
 
 
 def test_wrong_options_are_refused(gpu, make):
     with pytest.raises(BadInput, match="option levle"):
         make(levle=0)
-    with pytest.raises(Refused, match="will not take the shapes"):
+    with pytest.raises(BackendError, match="will not take the shapes"):
         make(shapes={"x": [[2, 3, 2, 2], [1, 3, 2, 2], [1, 3, 2, 2]]})
     with pytest.raises(Unavailable, match="no weak typing"):
         make(weak=True)
@@ -298,7 +298,7 @@ def test_headers_and_engines_from_elsewhere(gpu, make, tmp_path):
         with pytest.raises(BadInput, match="not a TensorRT engine"):
             tensorrt.load(wrapped, plan)
     wrapped.write_bytes(plain.read_bytes()[:200])
-    with pytest.raises(Refused, match="size does not match"):
+    with pytest.raises(BackendError, match="size does not match"):
         tensorrt.load(wrapped, plan)
     gpu.plant(version=VERSIONS[0])
     with pytest.raises(Unavailable, match=r"built by TensorRT 11\.4\.0\.106, and this is 10\.16"):

@@ -10,17 +10,17 @@ import pytest
 from tests.graph.helpers import compile, parse
 from tests.nvidia.test_driver import RECIPE
 from truebox.builder.mixed import quantised
+from truebox.builder.options import BuildOptions
 from truebox.builder.preparing import prepare
-from truebox.builder.wishes import Wishes
 from truebox.demo import MODEL
 from truebox.gate.rules import judge
-from truebox.gate.verdict import Observed, Rules
+from truebox.gate.verdict import Predictions, Rules
 from truebox.graph.files import save_graph
 from truebox.graph.hazards import hazards
 from truebox.graph.rewrites.fuse_norms import fuse_norms
 from truebox.media.sources import expand
 from truebox.overrides import Overrides
-from truebox.pipeline.models import Planned
+from truebox.pipeline.models import OnnxModel
 from truebox.pipeline.subject import LOW_CONF, Settings
 from truebox.plan import Plan
 from truebox.subjects.resolve import resolve
@@ -37,12 +37,15 @@ def objections(gpu):
 
 def observe(subject, items):
     with subject.open() as pipeline:
-        return Observed(list(pipeline.stream(items, Settings(conf=LOW_CONF, strict=True))), pipeline.ran)
+        return Predictions(list(pipeline.stream(items, Settings(conf=LOW_CONF, strict=True))), pipeline.ran)
 
 
 def check(model, items, forms, objections, path):
     reference = resolve(model, Overrides(), items[:3], None).subject
-    trusted, tuned = observe(reference, items), prepare(reference, Wishes(), True, GPU).subject.but(runtime="tensorrt")
+    trusted, tuned = (
+        observe(reference, items),
+        prepare(reference, BuildOptions(), True, GPU).subject.but(runtime="tensorrt"),
+    )
     half = tuned.but(precision="fp16")
     subjects = {
         "as it is": reference.but(runtime="tensorrt"),
@@ -58,7 +61,7 @@ def check(model, items, forms, objections, path):
         assert not [hazard for hazard in hazards(graph, for_tensorrt) if hazard.kind.startswith("tensorrt")], form
         assert precision_of(graph)[0] == subjects[form].plan.precision
         save_graph(graph, path)
-        verdict = judge(trusted, observe(Planned(path, Plan(recipe=draft.recipe)), items), Rules())
+        verdict = judge(trusted, observe(OnnxModel(path, Plan(recipe=draft.recipe)), items), Rules())
         assert verdict.passed, (form, verdict.reasons)
 
 

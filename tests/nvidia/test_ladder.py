@@ -22,14 +22,14 @@ from truebox.graph.files import load_graph, save_graph
 from truebox.graph.rewrites.opset import converted
 from truebox.media.sources import Item
 from truebox.overrides import Overrides
-from truebox.pipeline.models import Planned
+from truebox.pipeline.models import OnnxModel
 from truebox.plan import Plan
-from truebox.repair.bench import Bench, Setup
-from truebox.targets.nvidia.diagnosis.rebuild_search import climb_from
+from truebox.repair.context import RepairContext, RepairSetup
+from truebox.targets.nvidia.diagnosis.rebuild_search import search_rebuilds
 from truebox.targets.nvidia.diagnosis.reduce import smallest_fault
 from truebox.targets.nvidia.repairs import older_opset
 from truebox.targets.nvidia.tensorrt import driver
-from truebox.trial.lab import Lab
+from truebox.trial.evaluator import Evaluator
 
 TEN = "10.16.1.11"
 RUNGS = {
@@ -88,9 +88,9 @@ def reduced(gpu, warm, scenes):
     """Finds the faulty part of the demo model, with one of the user's images."""
 
     def reduced(model, number):
-        with Lab(scenes, Rules()) as lab:
-            subject = lab.resolve(f"{model}@tensorrt:fp32", Overrides()).subject
-            return smallest_fault(lab, subject, lab.sample.pick([number]))
+        with Evaluator(scenes, Rules()) as evaluator:
+            subject = evaluator.resolve(f"{model}@tensorrt:fp32", Overrides()).subject
+            return smallest_fault(evaluator, subject, evaluator.sample.pick([number]))
 
     return reduced
 
@@ -127,19 +127,21 @@ def test_the_report_that_needed_level_0_and_a_profile(gpu, cli, scenes, tmp_path
     assert not any(event["strong"] or event["flags"] for event in gpu.events)
 
 
-def climbed(lab, model, batches=(), precision="fp32", **options):
-    reference = lab.resolve(model, Overrides())
-    setup = Setup(lab, lab.observe(reference), lab.everything[:4], lab.everything[:4], batches)
+def climbed(evaluator, model, batches=(), precision="fp32", **options):
+    reference = evaluator.resolve(model, Overrides())
+    setup = RepairSetup(
+        evaluator, evaluator.observe(reference), evaluator.everything[:4], evaluator.everything[:4], batches
+    )
     subject = reference.subject.but(runtime="tensorrt", precision=precision, options=options)
-    climb = climb_from(setup, subject, [subject], True)
+    climb = search_rebuilds(setup, subject, [subject], True)
     assert climb.reproduced
     return [built.change.repair for built in climb.passing]
 
 
 def test_of_two_cures_the_faster_wins_though_it_is_the_later_rung(gpu, warm, scenes):
     gpu.plant("gridsample above level 0", slow="gathers")
-    with Lab(scenes, Rules(), 16) as lab:
-        found = climbed(lab, MODEL, level=1, tf32=False, static_batch=True)
+    with Evaluator(scenes, Rules(), 16) as evaluator:
+        found = climbed(evaluator, MODEL, level=1, tf32=False, static_batch=True)
     assert found == [RUNGS["scores"][1], RUNGS["gridsample"][1]]
 
 
@@ -152,16 +154,16 @@ def test_of_two_cures_the_faster_wins_though_it_is_the_later_rung(gpu, warm, sce
 )
 def test_the_rungs_that_cost_least(gpu, warm, scenes, fault, settings, repair):
     gpu.plant(fault, version=TEN)
-    with Lab(scenes, Rules(), 16) as lab:
-        assert climbed(lab, MODEL, **{"level": 0, "static_batch": True, **settings}) == [repair]
+    with Evaluator(scenes, Rules(), 16) as evaluator:
+        assert climbed(evaluator, MODEL, **{"level": 0, "static_batch": True, **settings}) == [repair]
 
 
 def test_an_engine_that_spoils_the_gpu_does_not_fail_the_rungs_after_it(gpu, warm, scenes, monkeypatch):
-    monkeypatch.setattr("truebox.pipeline.streak.Streak.AT_FIRST", 1)  # which spares a few workers
+    monkeypatch.setattr("truebox.pipeline.circuit_breaker.CircuitBreaker.AT_FIRST", 1)  # which spares a few workers
     gpu.plant("illegal address above level 0")
-    with Lab(scenes, Rules(), 16) as lab:
-        reference = lab.resolve(MODEL, Overrides())
-        setup = Setup(lab, lab.observe(reference), lab.everything[:4], lab.everything[:4])
+    with Evaluator(scenes, Rules(), 16) as evaluator:
+        reference = evaluator.resolve(MODEL, Overrides())
+        setup = RepairSetup(evaluator, evaluator.observe(reference), evaluator.everything[:4], evaluator.everything[:4])
         wrong, right = (reference.subject.but(runtime="tensorrt", options={"level": level}) for level in (1, 0))
         assert setup.read(wrong).symptom == "refused"
         assert setup.read(right).agreement == 1
@@ -169,10 +171,12 @@ def test_an_engine_that_spoils_the_gpu_does_not_fail_the_rungs_after_it(gpu, war
 
 def test_an_overflow_gets_an_fp32_island(gpu, warm, scenes, tmp_path, monkeypatch):
     monkeypatch.setattr("truebox.targets.nvidia.repairs._ISLAND_TRIALS", 0)
-    with Lab(scenes, Rules(), 16) as lab:
-        graph = graphs.Graph(MODEL, lab.resolve(MODEL, Overrides()).recipe)
+    with Evaluator(scenes, Rules(), 16) as evaluator:
+        graph = graphs.Graph(MODEL, evaluator.resolve(MODEL, Overrides()).recipe)
         graphs.overflow(graph, casts=False)
-        found = climbed(lab, graph.save(tmp_path / "m.onnx"), precision="fp16", level=0, tf32=False, static_batch=True)
+        found = climbed(
+            evaluator, graph.save(tmp_path / "m.onnx"), precision="fp16", level=0, tf32=False, static_batch=True
+        )
     assert "Build it in fp32." in found and any(
         re.fullmatch(r"Keep \d of the \d+ nodes in fp32.", each) for each in found
     )
@@ -187,9 +191,13 @@ def crowded(data):
 @pytest.mark.parametrize("fault", RUNGS)
 def test_deimv2_reaches_the_right_rung(gpu, warm, data, crowded, fault):
     gpu.plant(fault)
-    with Lab(crowded, Rules()) as lab:
+    with Evaluator(crowded, Rules()) as evaluator:
         found = climbed(
-            lab, data / "models/deimv2_atto.onnx", (2,) * (fault == "rows"), level=int(fault == "scores"), tf32=False
+            evaluator,
+            data / "models/deimv2_atto.onnx",
+            (2,) * (fault == "rows"),
+            level=int(fault == "scores"),
+            tf32=False,
         )
     assert found == [RUNGS[fault][1]]
 
@@ -197,7 +205,10 @@ def test_deimv2_reaches_the_right_rung(gpu, warm, data, crowded, fault):
 def test_gridsample_at_opset_20_is_put_down_to_the_parser(tmp_path):
     save_graph(converted(load_graph(MODEL), 20), newer := tmp_path / "m.onnx")
     plan = Plan(recipe=RECIPE, runtime="tensorrt", options={"verbatim": True})
-    found = [list(older_opset(Bench(SimpleNamespace(lab=None), Planned(path, plan)))) for path in (MODEL, newer)]
+    found = [
+        list(older_opset(RepairContext(SimpleNamespace(evaluator=None), OnnxModel(path, plan))))
+        for path in (MODEL, newer)
+    ]
     assert [[(len(change.nodes), change.plan) for change in each] for each in found] == [
         [],
         [(2, {"options": {"verbatim": False}})],

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from truebox.builder.wishes import Wishes
-from truebox.errors import Absent
+from truebox.builder.options import BuildOptions
+from truebox.errors import NoDevice
 from truebox.pipeline.worker import Worker
 from truebox.targets.nvidia import facts
 from truebox.targets.nvidia.facts import Facts, Gpu
@@ -66,14 +66,14 @@ def test_each_problem_has_its_cure(runtime, changes, kind, cure):
     machine = replace(WELL, **changes)
     assert [problem.kind for problem in problems(runtime, machine)] == [kind]
     error = explain(runtime, "it failed", machine)
-    assert cure in error.hint and "RTX 5080" in error.message and not isinstance(error, Absent)
+    assert cure in error.hint and "RTX 5080" in error.message and not isinstance(error, NoDevice)
 
 
 def test_the_runtimes_own_words_are_read_or_else_quoted():
     assert "out of memory" in explain(ORT, "out of memory", WELL).message
     assert "too new" in explain(ORT, "no kernel image is available", WELL).message
     assert "TensorRT 10" in explain(TRT, "libnvinfer.so.10: cannot open", replace(WELL, tensorrt="")).message
-    assert isinstance(explain(TRT, "", Facts()), Absent)
+    assert isinstance(explain(TRT, "", Facts()), NoDevice)
 
 
 def test_a_card_shows_on_the_bus_with_no_driver(tmp_path):
@@ -91,7 +91,7 @@ def test_build_says_that_it_sees_a_gpu_that_it_cannot_use(tmp_path, monkeypatch)
     (program := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: NVIDIA L4 (UUID: GPU-1)'\n")
     monkeypatch.setenv("PATH", str(tmp_path))
     with Worker() as worker:
-        assert Wishes().runtimes(worker)[1] == []
+        assert BuildOptions().runtimes(worker)[1] == []
         program.chmod(0o755)
-        notes = Wishes().runtimes(worker)[1]
+        notes = BuildOptions().runtimes(worker)[1]
     assert len(notes) == 2 and all("has NVIDIA L4" in note and "pip install" in note for note in notes)

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from truebox.errors import Refused, Spoilt
+from truebox.errors import BackendError, DeviceLost
 from truebox.media.sources import Item
 from truebox.pipeline.pipeline import Pipeline
-from truebox.plan import Plan, Ran
+from truebox.plan import Plan, RuntimeInfo
 from truebox.recipe import Columns, Listed, Preprocessing, Recipe
 from truebox.targets.interface import Engine
 from truebox.tensors import TensorSpec
@@ -29,9 +29,9 @@ RECIPE = Recipe(
 
 def go_wrong(how):
     if how == "refuse":
-        raise Refused("It does not like that shade.")
+        raise BackendError("It does not like that shade.")
     if how == "spoil":
-        raise Spoilt("The device is lost.")
+        raise DeviceLost("The device is lost.")
     if how == "hang":
         time.sleep(600)
     if how == "hang with the GIL":
@@ -54,7 +54,7 @@ class Shades(Engine):
 
     inputs = (TensorSpec("x", "uint8", (None, 8, 8, 3)),)
     outputs = (TensorSpec("y", "float32", (None, 1, 6)),)
-    ran = Ran("shades")
+    ran = RuntimeInfo("shades")
 
     def __init__(self, faults, step):
         self.faults, self.step, self.batches = faults, step, []

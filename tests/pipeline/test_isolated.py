@@ -16,7 +16,7 @@ from truebox.errors import BadInput, Crashed
 from truebox.media.sources import expand
 from truebox.pipeline.isolated import Isolated
 from truebox.pipeline.subject import Settings
-from truebox.pipeline.worker import patience
+from truebox.pipeline.worker import image_timeout
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals")
 
@@ -51,13 +51,13 @@ def test_a_hang_costs_one_input(isolated, monkeypatch, how, side):
 def test_a_bad_timeout_is_bad_input(monkeypatch, value):
     monkeypatch.setenv("TRUEBOX_TIMEOUT", value)
     with pytest.raises(BadInput, match="TRUEBOX_TIMEOUT"):
-        patience()
+        image_timeout()
 
 
 def test_a_crash_on_every_input_stops_early_but_a_burst_of_bad_ones_does_not(isolated, monkeypatch):
-    monkeypatch.setattr("truebox.pipeline.streak.Streak.AT_FIRST", 2)  # each input costs two processes
+    monkeypatch.setattr("truebox.pipeline.circuit_breaker.CircuitBreaker.AT_FIRST", 2)  # each input costs two processes
     running = isolated({9: "SIGABRT"})
-    with pytest.raises(Crashed, match="2 inputs in a row.*SIGABRT"):
+    with pytest.raises(Crashed, match=r"2 inputs in a row.*SIGABRT"):
         list(running.stream(grey([9] * 1000), Settings()))
     assert shades(running.stream(grey([1, 9, 9, 2]), Settings())) == [1, None, None, 2]
 

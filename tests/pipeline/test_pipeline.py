@@ -15,7 +15,7 @@ from truebox.pipeline.ordered import ordered_map
 from truebox.pipeline.pipeline import Pipeline
 from truebox.pipeline.subject import Settings
 from truebox.plan import Plan
-from truebox.serve.answering import Answerer
+from truebox.serve.handler import Answerer
 from truebox.tensors import TensorSpec
 
 

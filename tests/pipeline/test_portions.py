@@ -3,13 +3,13 @@ from pathlib import Path
 import pytest
 
 from truebox.media.sources import Item
-from truebox.pipeline.portions import portions
+from truebox.pipeline.chunks import chunks
 from truebox.pipeline.stills import Still
 
 
 def sizes(contents, batch, most):
     stills = (Still(Item("", "", content)) for content in contents)
-    return [len(share) for share in portions(stills, batch, 2, lambda: most)]
+    return [len(share) for share in chunks(stills, batch, 2, lambda: most)]
 
 
 @pytest.mark.parametrize(("batch", "expected"), [(1, [8, 8, 7, 3, 2, 1, 1]), (4, [8, 8, 4, 4, 4, 2])])

@@ -20,7 +20,7 @@ from truebox.exporting.outcome import Export, Tried
 from truebox.masks import Masks
 from truebox.overrides import Overrides
 from truebox.pipeline.subject import Settings
-from truebox.plan import Ran
+from truebox.plan import RuntimeInfo
 
 PROMISED = Path(__file__).with_name("surface.txt").read_text().splitlines()
 RETURNED = {
@@ -29,7 +29,7 @@ RETURNED = {
     Cause: "kind confirmed evidence nodes repair",
     Export: "output proof verdict recipe attempts changes notes",
     Masks: "__getitem__ __len__ __array__",
-    Ran: "runtime device precision version detail",
+    RuntimeInfo: "runtime device precision version detail",
     truebox.Diagnosis: "causes fixed ruled_out",
     truebox.Verdict: "verdict passed agreement fit mask_fit drift images detections reasons notes reference candidate",
 }

@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from truebox.errors import Declined
+from truebox.errors import NotApplicable
 from truebox.graph import edit, rewrites
 from truebox.graph.draft import Draft
 from truebox.pipeline.models import compile_reference
@@ -75,6 +75,6 @@ def test_image_and_mask_corrections():
 )
 def test_a_refusal_says_why_and_leaves_the_graph(opset, name, options, reason):
     before = str((edited := draft(opset=opset)).model)
-    with pytest.raises(Declined, match=reason):
+    with pytest.raises(NotApplicable, match=reason):
         rewrites.apply(edited, Step(name=name, options=options))
     assert str(edited.model) == before

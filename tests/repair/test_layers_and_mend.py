@@ -9,37 +9,37 @@ from benchmarks.diagnosis import graphs, miscompiling
 from truebox.demo.scenes import write_scenes
 from truebox.gate.verdict import Rules
 from truebox.graph import edit
-from truebox.pipeline.models import Planned
+from truebox.pipeline.models import OnnxModel
 from truebox.repair.layers import compare_layers
-from truebox.repair.mend import mend
+from truebox.repair.repaired_plans import repaired_plans
 from truebox.subjects.models import Overrides
 from truebox.targets import TARGETS, runtime
 from truebox.targets.base import Target
-from truebox.trial.lab import Lab
+from truebox.trial.evaluator import Evaluator
 
 MODEL = Path(str(files("truebox") / "demo" / "detector.onnx"))
 
 
 @pytest.fixture(scope="module")
-def lab(tmp_path_factory):
+def evaluator(tmp_path_factory):
     write_scenes(folder := tmp_path_factory.mktemp("scenes"), 24)
-    with Lab(folder, Rules()) as lab:
-        yield lab
+    with Evaluator(folder, Rules()) as evaluator:
+        yield evaluator
 
 
 @pytest.fixture(scope="module")
-def reference(lab):
-    return lab.resolve(MODEL, Overrides()).subject
+def reference(evaluator):
+    return evaluator.resolve(MODEL, Overrides()).subject
 
 
 def tampered(reference, path, *faults):
     graph = graphs.Graph(MODEL, reference.plan.recipe)
     for fault in faults:
         fault(graph)
-    return Planned(graph.save(path), reference.plan), graph.planted
+    return OnnxModel(graph.save(path), reference.plan), graph.planted
 
 
-def test_other_nodes_and_other_row_orders_blame_nothing(lab, reference, tmp_path):
+def test_other_nodes_and_other_row_orders_blame_nothing(evaluator, reference, tmp_path):
     def reverse_the_queries(g):
         first = next(node for node in g.graph.node if node.op_type == "TopK")
         g.wrap(first.output[1], lambda rows: g.op("Slice", rows, [-1], [-9999], [1], [-1]))
@@ -47,12 +47,12 @@ def test_other_nodes_and_other_row_orders_blame_nothing(lab, reference, tmp_path
     candidate, _ = tampered(
         reference, tmp_path / "m.onnx", reverse_the_queries, lambda g: graphs.overflow(g, False), graphs.rename
     )
-    assert compare_layers(reference, candidate, lab.sample.items[0]).guilty == ()
+    assert compare_layers(reference, candidate, evaluator.sample.items[0]).guilty == ()
 
 
-def test_a_damaged_conv_is_found_through_half_precision_noise(lab, reference, tmp_path):
+def test_a_damaged_conv_is_found_through_half_precision_noise(evaluator, reference, tmp_path):
     candidate, nodes = tampered(reference, tmp_path / "m.onnx", lambda g: graphs.damage(g, 0.5), graphs.rename)
-    layers = compare_layers(reference, candidate.but(runtime="simulated", precision="fp16"), lab.sample.items[0])
+    layers = compare_layers(reference, candidate.but(runtime="simulated", precision="fp16"), evaluator.sample.items[0])
     assert layers.guilty[0] == nodes[0]
     assert layers.inside
 
@@ -71,15 +71,15 @@ class BadFusionTarget(Target):
         return BadFusion()
 
 
-def test_a_fault_that_hides_when_looked_at_is_still_located(lab, reference, monkeypatch):
+def test_a_fault_that_hides_when_looked_at_is_still_located(evaluator, reference, monkeypatch):
     monkeypatch.setattr(miscompiling, "BadFusionTarget", BadFusionTarget, raising=False)
     monkeypatch.setitem(TARGETS, "fusing", f"{miscompiling.__name__}:BadFusionTarget")
     convs = graphs.Graph(MODEL, reference.plan.recipe).convs()
-    layers = compare_layers(reference, reference.but(runtime="fusing"), lab.sample.items[0])
+    layers = compare_layers(reference, reference.but(runtime="fusing"), evaluator.sample.items[0])
     assert layers.hiding == (convs[len(convs) // 2].name,)
 
 
-def test_mend_keeps_the_layer_that_bf16_spoils_in_fp32(lab, reference, tmp_path):
+def test_mend_keeps_the_layer_that_bf16_spoils_in_fp32(evaluator, reference, tmp_path):
     if "bf16" not in runtime("openvino").support().precisions:
         pytest.skip("this processor has no bf16")
 
@@ -90,15 +90,15 @@ def test_mend_keeps_the_layer_that_bf16_spoils_in_fp32(lab, reference, tmp_path)
         g.wrap(conv.output[0], lambda x: g.op("Sub", g.op("Abs", x), np.float32(3000)))
 
     fragile, nodes = tampered(reference, tmp_path / "m.onnx", offset)
-    failed, trusted = fragile.but(runtime="openvino", precision="bf16"), lab.observe(reference)
-    trial = lab.trial(trusted, failed)
+    failed, trusted = fragile.but(runtime="openvino", precision="bf16"), evaluator.observe(reference)
+    trial = evaluator.trial(trusted, failed)
     assert not trial.verdict
-    assert list(mend(lab, trusted, failed, trial, time.monotonic())) == []
-    phrase, repaired = next(mend(lab, trusted, failed, trial, time.monotonic() + 600))
+    assert list(repaired_plans(evaluator, trusted, failed, trial, time.monotonic())) == []
+    phrase, repaired = next(repaired_plans(evaluator, trusted, failed, trial, time.monotonic() + 600))
     assert "bf16" in phrase
     assert repaired.plan.rewrites[-1].options == {"keep": nodes[:1]}
-    proof = lab.trial(trusted, repaired)
+    proof = evaluator.trial(trusted, repaired)
     assert proof.verdict
-    assert proof.indices == lab.sample.judging
+    assert proof.indices == evaluator.sample.judging
     assert proof.verdict.candidate.precision == "bf16"
     assert "the rest in fp32" in proof.verdict.candidate.detail

@@ -4,15 +4,15 @@ import pytest
 
 from truebox.detections import Detections, Result
 from truebox.gate.rules import judge
-from truebox.gate.verdict import Observed, Rules
+from truebox.gate.verdict import Predictions, Rules
 from truebox.masks import Crop, Masks
 from truebox.media.sample import Sample
 from truebox.media.similarity import Look
 from truebox.media.sources import Item
-from truebox.plan import Ran
-from truebox.trial.lab import Trial
+from truebox.plan import RuntimeInfo
+from truebox.trial.evaluator import Trial
 
-CPU = Ran("onnxruntime", "cpu", "fp32", "1.2.3")
+CPU = RuntimeInfo("onnxruntime", "cpu", "fp32", "1.2.3")
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def tried():
             items.append(Item(f"{source}-{index}", str(index), green))
             ours.append(Result(items[-1].source, None, 960, 720, found))
             theirs.append(Result(items[-1].source, None, 960, 720, found[lost:] if index == images - 1 else found))
-        reference, candidate = Observed(ours, CPU), Observed(theirs, ran)
+        reference, candidate = Predictions(ours, CPU), Predictions(theirs, ran)
         # The trial leaves out the sample's first image, as a calibrated candidate's does.
         looks = tuple(Look(index, index) for index in range(images + 1))
         sample = Sample((Item("unused", "unused", b""), *items), (0,), tuple(range(1, images + 1)), looks, images + 1)

@@ -16,10 +16,10 @@ from PIL import Image
 from truebox.builder.outcome import Build, Candidate
 from truebox.diagnosis.result import Cause, Diagnosis
 from truebox.errors import BadInput
-from truebox.gate.verdict import Observed, Rules, Verdict
-from truebox.plan import Ran
+from truebox.gate.verdict import Predictions, Rules, Verdict
+from truebox.plan import RuntimeInfo
 from truebox.report.page import write_report
-from truebox.trial.lab import Trial
+from truebox.trial.evaluator import Trial
 
 RUNS = "document.body.id='r'+'an'"
 HOSTILE = f'"></title></text></svg><script>{RUNS}</script><img src=x onerror="{RUNS}">{{{{7*7}}}}'
@@ -73,7 +73,7 @@ def written(path):
 @pytest.fixture
 def hostile(tried, written):
     """A page with the hostile text in every place that a stranger can name."""
-    sample, trial = tried(lost=8, names=(HOSTILE, "\x00\udc80"), source=HOSTILE, ran=Ran(*[HOSTILE] * 5))
+    sample, trial = tried(lost=8, names=(HOSTILE, "\x00\udc80"), source=HOSTILE, ran=RuntimeInfo(*[HOSTILE] * 5))
     row = Candidate(HOSTILE, HOSTILE, HOSTILE, HOSTILE, "fail", 0.5, 10, 1, HOSTILE)
     cause = Cause(HOSTILE, True, HOSTILE, (HOSTILE,), HOSTILE)
     diagnosis = Diagnosis(trial, (cause,), (HOSTILE,), ((HOSTILE, 0.1),), Path("<i>"), HOSTILE)
@@ -122,12 +122,12 @@ def test_masks_are_outlined(tried, written):
 
 
 def test_a_simulation_is_announced(tried, written):
-    page = written(*tried(ran=Ran("simulated", "cpu", "fp16")))
+    page = written(*tried(ran=RuntimeInfo("simulated", "cpu", "fp16")))
     assert "The candidate is a simulation of fp16" in text(part(page, "verdict"))
 
 
 def test_a_candidate_that_did_not_run(tried, written):
-    nothing = Observed([], Ran("nothing"))
+    nothing = Predictions([], RuntimeInfo("nothing"))
     verdict = Verdict("fail", None, None, None, 0, 0, ("It does not load.",), nothing.ran, nothing.ran)
     page = written(tried()[0], Trial(verdict, nothing, nothing, ()))
     assert "It does not load." in text(part(page, "verdict"))

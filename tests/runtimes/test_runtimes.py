@@ -7,7 +7,7 @@ import pytest
 from onnx import numpy_helper
 
 from tests.pipeline.fragile import RECIPE
-from truebox.errors import BadInput, Refused, Unavailable
+from truebox.errors import BackendError, BadInput, Unavailable
 from truebox.plan import Plan
 from truebox.targets import machine, runtime
 
@@ -61,7 +61,7 @@ def test_the_precision_reported_is_the_one_that_the_arithmetic_shows(load, name,
 def test_wrong_inputs_are_refused_and_never_cast(load, name):
     infer = load(name).stream()
     for inputs in ({}, {"x": X.astype(np.float64)}, {"x": X[..., :4]}):
-        with pytest.raises(Refused):
+        with pytest.raises(BackendError):
             infer(inputs)
 
 
@@ -74,7 +74,7 @@ def test_streams_do_not_share_outputs(load, name):
 
 @BOTH
 def test_an_unknown_operator_is_named(load, name):
-    with pytest.raises(Refused, match="Wobble"):
+    with pytest.raises(BackendError, match="Wobble"):
         load(name, nodes="y = odd.Wobble(x)")
 
 

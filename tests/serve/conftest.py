@@ -10,7 +10,7 @@ from tests.serve.clients import TOKEN, Server
 from truebox.bundle.manifest import read_bundle
 from truebox.bundle.write import write_bundle
 from truebox.formats.records import record
-from truebox.pipeline.models import Planned
+from truebox.pipeline.models import OnnxModel
 from truebox.plan import Plan
 from truebox.recipe import MaskDecoding
 
@@ -28,7 +28,7 @@ def segmenter(bundle, tmp_path_factory):
     onnx.save(proto, model)
     masks = MaskDecoding(kind="logits", tensor="maps", space="box")
     plan = Plan(recipe=plain.compiled.plan.recipe.but(masks=masks, class_names=NAMES), threads=1, streams=2)
-    compiled = Planned(model, plan).compile(folder / "compiled")
+    compiled = OnnxModel(model, plan).compile(folder / "compiled")
     write_bundle(folder / "segmenter.truebox", compiled, model, plain.manifest.verdict, plain.manifest.machine)
     return folder / "segmenter.truebox"
 

@@ -7,13 +7,13 @@ from tests.pipeline.fragile import Fragile, grey
 from tests.pipeline.test_parting import Device, left
 from truebox.pipeline.subject import Settings
 from truebox.pipeline.worker import Worker
-from truebox.serve.answering import Answerer, Question
+from truebox.serve.handler import Answerer, InferRequest
 from truebox.serve.limits import Limits
 from truebox.serve.service import Service
 
 
 def question(shade):
-    return Question(cv2.imencode(".png", grey([shade])[0].content)[1].tobytes(), "grey")
+    return InferRequest(cv2.imencode(".png", grey([shade])[0].content)[1].tobytes(), "grey")
 
 
 def test_a_server_that_stops_releases_its_device(tmp_path, monkeypatch, capfd):

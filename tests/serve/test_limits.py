@@ -15,7 +15,7 @@ from tritonclient.utils import InferenceServerException
 from tests.processes import wait_until
 from tests.serve.clients import TOKEN, image_input
 from truebox.serve.bodies import Bodies
-from truebox.serve.limits import MEBIBYTE, Limits, Refusal
+from truebox.serve.limits import MEBIBYTE, HttpError, Limits
 
 FORM = {"Content-Type": "multipart/form-data; boundary=edge"}
 
@@ -127,7 +127,7 @@ def test_bodies_share_a_budget_and_have_a_deadline(monkeypatch):
         return SimpleNamespace(headers={}, stream=stream)
 
     async def refused(pause):
-        with pytest.raises(Refusal) as raised:
+        with pytest.raises(HttpError) as raised:
             async with bodies.read(request(pause)):
                 pass
         return raised.value.status

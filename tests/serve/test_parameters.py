@@ -9,8 +9,8 @@ from tests.pipeline.fragile import Fragile
 from tests.serve.clients import assert_same, image_input
 from tests.serve.test_survival import shade
 from truebox.pipeline.subject import Settings
-from truebox.serve.answering import Answerer
-from truebox.serve.limits import Refusal
+from truebox.serve.handler import Answerer
+from truebox.serve.limits import HttpError
 from truebox.serve.parameters import request_settings
 
 
@@ -77,7 +77,7 @@ def test_no_parameter_is_ignored_elsewhere(server, images):
 
 def test_iou_is_for_a_model_with_nms():
     assert request_settings(Settings(0.4), True, [("iou", "5e-1")]) == Settings(0.4, 0.5)
-    with pytest.raises(Refusal):
+    with pytest.raises(HttpError):
         request_settings(Settings(0.4), False, [("iou", "5e-1")])
 
 

@@ -17,7 +17,7 @@ from tritonclient.utils import InferenceServerException
 from tests.serve.clients import assert_same, image_input
 from truebox.demo.scenes import CLASS_NAMES
 from truebox.serve import protocol
-from truebox.serve.limits import Refusal
+from truebox.serve.limits import HttpError
 
 OUTPUTS = ["boxes", "scores", "class_ids", "counts"]
 LENGTH = "Inference-Header-Content-Length"
@@ -174,7 +174,7 @@ VALUES = st.recursive(
 def test_any_request_is_read_or_refused(changes, top, tail):
     try:
         asked = protocol.read_request(*request(tail, top, **{"data": ["a"]} | changes), protocol.outputs(True))
-    except Refusal as refusal:
+    except HttpError as refusal:
         assert refusal.status == 400
     else:
         assert all(isinstance(image, bytes) for image in asked.images) and asked.wanted

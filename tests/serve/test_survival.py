@@ -21,11 +21,11 @@ from tests.serve.clients import Server
 from truebox.errors import Crashed
 from truebox.pipeline.subject import Settings
 from truebox.pipeline.worker import Worker
-from truebox.serve.answering import Answerer, Question
-from truebox.serve.limits import Limits, Refusal
+from truebox.serve.handler import Answerer, InferRequest
+from truebox.serve.limits import HttpError, Limits
 from truebox.serve.protocol import joined
 from truebox.serve.service import Service
-from truebox.serve.working import work
+from truebox.serve.worker import work
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals")
 
@@ -131,11 +131,11 @@ def test_readiness_follows_the_worker_and_sigterm_drains(bundle, images, records
 
 
 def shade(value):
-    return Question(cv2.imencode(".png", np.full((8, 8, 3), value, np.uint8))[1].tobytes())
+    return InferRequest(cv2.imencode(".png", np.full((8, 8, 3), value, np.uint8))[1].tobytes())
 
 
 def seen(answers):
-    return [each.status if isinstance(each, Refusal) else int(joined([each])["class_ids"][0]) for each in answers]
+    return [each.status if isinstance(each, HttpError) else int(joined([each])["class_ids"][0]) for each in answers]
 
 
 @asynccontextmanager
@@ -162,7 +162,7 @@ def test_one_hung_thread_is_noticed_while_the_others_work():
             hung = asyncio.create_task(service.ask([shade(1)]))
             while not hung.done():
                 await asyncio.sleep(0.05)
-                with suppress(Refusal):
+                with suppress(HttpError):
                     await service.ask([shade(2)])
             assert "hung for 1 s" in hung.exception().message
 
@@ -180,7 +180,7 @@ def test_a_crash_while_loading_ends_the_service():
 
 def test_images_that_share_a_batch_fail_alone():
     answer = Answerer(Fragile({2: "refuse"}, gears=(1, 4)).open(), Settings(), 10**6)
-    assert seen(answer([shade(1), Question(b"\0"), shade(2), shade(3), shade(4)])) == [1, 400, 500, 3, 4]
+    assert seen(answer([shade(1), InferRequest(b"\0"), shade(2), shade(3), shade(4)])) == [1, 400, 500, 3, 4]
 
 
 def test_a_model_that_fails_on_everything_ends_its_worker(monkeypatch):

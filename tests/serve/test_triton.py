@@ -130,7 +130,7 @@ def test_the_model_against_a_stand_in_for_triton(backend, images, records):
 def test_a_model_that_loses_its_device_is_not_ready(backend, monkeypatch, fault, recovers, busy):
     model, initialize, *_ = backend
     faults, image = {7: "refuse"}, b"P5 8 8 255 " + b"\7" * 64
-    monkeypatch.setattr("truebox.subjects.bundled.Bundled.open", lambda _: Fragile(faults).open())
+    monkeypatch.setattr("truebox.subjects.bundled.BundledModel.open", lambda _: Fragile(faults).open())
     initialize()
     assert model.execute([request([image])])[0].error and model.is_ready(), "one image is no lost device"
     faults |= dict.fromkeys(range(256), fault)

@@ -14,7 +14,7 @@ from truebox.demo.scenes import scene
 from truebox.errors import BadInput
 from truebox.gate.verdict import Rules
 from truebox.overrides import Overrides
-from truebox.trial.lab import Lab
+from truebox.trial.evaluator import Evaluator
 
 pytestmark = pytest.mark.usefixtures("warm")
 
@@ -120,7 +120,7 @@ def test_a_video_s_results_are_judged_out_of_step_with_any_period(tmp_path, monk
         container.mux(stream.encode(None))
     records = records_of(clip)
     gappy = [record if record["frame"] % 4 == 0 else {**record, "detections": []} for record in records]
-    monkeypatch.setattr("truebox.trial.verify.Lab", lambda images, rules: Lab(images, rules, limit=24))
+    monkeypatch.setattr("truebox.api.Evaluator", lambda images, rules: Evaluator(images, rules, limit=24))
     for saved, word in ((records, "pass"), (gappy, "fail"), (records[:-1], "inconclusive")):
         assert truebox.verify(MODEL, as_jsonl(tmp_path / "found.jsonl", saved), clip).verdict == word
 
@@ -130,10 +130,10 @@ def test_a_compiled_model_is_gated_at_each_of_its_batch_sizes(photos, tmp_path, 
     nodes = """shape = Shape(old_scores) batch = Gather(shape, first) wrong = Equal(batch, size)
         right = Not(wrong) factor = Cast<to=1>(right) scores = Mul(old_scores, factor)"""
     graph = planted(tmp_path / "copy.onnx", nodes, first=[0], size=[size])
-    with Lab(photos, Rules()) as lab:
-        reference = lab.resolve(MODEL, Overrides())
-        candidate = lab.resolve(graph, Overrides(), reference).subject.but(batch_gears=(1, 4))
-        verdict = lab.trial(lab.observe(reference), candidate.compile(tmp_path / "compiled")).verdict
+    with Evaluator(photos, Rules()) as evaluator:
+        reference = evaluator.resolve(MODEL, Overrides())
+        candidate = evaluator.resolve(graph, Overrides(), reference).subject.but(batch_gears=(1, 4))
+        verdict = evaluator.trial(evaluator.observe(reference), candidate.compile(tmp_path / "compiled")).verdict
     assert verdict.verdict == "fail"
 
 

@@ -12,7 +12,7 @@ from truebox.errors import BadInput
 from truebox.gate.verdict import Rules
 from truebox.subjects.models import Overrides
 from truebox.targets import support_of
-from truebox.trial.lab import Lab
+from truebox.trial.evaluator import Evaluator
 from truebox.trial.verify import resolve_pair
 
 
@@ -22,25 +22,28 @@ def images(data):
 
 
 @pytest.fixture(scope="module")
-def lab(images):
-    with Lab(images, Rules()) as lab:
-        yield lab
+def evaluator(images):
+    with Evaluator(images, Rules()) as evaluator:
+        yield evaluator
 
 
-def trials(lab, model):
-    reference = lab.resolve(model, Overrides())
-    observed = lab.observe(reference)
-    return reference, lambda written: lab.trial(observed, lab.resolve(written, Overrides(), reference)).verdict
+def trials(evaluator, model):
+    reference = evaluator.resolve(model, Overrides())
+    observed = evaluator.observe(reference)
+    return (
+        reference,
+        lambda written: evaluator.trial(observed, evaluator.resolve(written, Overrides(), reference)).verdict,
+    )
 
 
 @pytest.fixture(scope="module")
-def atto(lab, data):
-    return trials(lab, data / "models/deimv2_atto.onnx")
+def atto(evaluator, data):
+    return trials(evaluator, data / "models/deimv2_atto.onnx")
 
 
 @pytest.fixture(scope="module")
-def nano(lab, data):
-    return trials(lab, data / "models/yolox_nano.onnx")
+def nano(evaluator, data):
+    return trials(evaluator, data / "models/yolox_nano.onnx")
 
 
 @pytest.mark.parametrize(
@@ -90,11 +93,13 @@ def test_bf16_passes(nano):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("suffix", [".onnx", ".xml"])
-def test_nncf_s_default_int8_of_yolox_fails(lab, nano, tmp_path, suffix):
+def test_nncf_s_default_int8_of_yolox_fails(evaluator, nano, tmp_path, suffix):
     nncf, ov = pytest.importorskip("nncf"), pytest.importorskip("openvino")
     (reference, trial), path = nano, tmp_path / f"int8{suffix}"
     with reference.subject.open() as pipeline:
-        samples = nncf.Dataset([dict(pipeline.inputs_for(item)) for item in lab.sample.pick(lab.sample.tuning[:2])])
+        samples = nncf.Dataset(
+            [dict(pipeline.inputs_for(item)) for item in evaluator.sample.pick(evaluator.sample.tuning[:2])]
+        )
     if suffix == ".xml":
         ov.save_model(nncf.quantize(ov.Core().read_model(reference.subject.path), samples), path)
     else:
@@ -112,7 +117,7 @@ def test_awkward_images_all_run_and_come_out_upright(cli, bundle, data):
     assert {(r["width"], r["height"]) for r in records if "exif" in r["source"]} == {(1800, 1200)}
 
 
-def test_a_segmenter_and_a_detector_are_not_compared(lab, data):
+def test_a_segmenter_and_a_detector_are_not_compared(evaluator, data):
     models = (data / "models" / name for name in ("yolov8n_seg_int8.onnx", "yolov8n_int8_640.onnx"))
     with pytest.raises(BadInput, match="different tasks"):
-        resolve_pair(lab, *models, Overrides())
+        resolve_pair(evaluator, *models, Overrides())

@@ -16,24 +16,26 @@ from truebox.media.probes import probes
 from truebox.subjects.models import Overrides, same_tensors
 from truebox.targets import support_of
 from truebox.tensors import TensorSpec
-from truebox.trial.lab import Lab
+from truebox.trial.evaluator import Evaluator
 
 
 @pytest.fixture(scope="module")
-def lab(photos):
-    with Lab(photos, Rules()) as lab:
-        yield lab
+def evaluator(photos):
+    with Evaluator(photos, Rules()) as evaluator:
+        yield evaluator
 
 
 @pytest.fixture(scope="module")
-def reference(lab):
-    return lab.resolve(MODEL, Overrides())
+def reference(evaluator):
+    return evaluator.resolve(MODEL, Overrides())
 
 
 @pytest.fixture(scope="module")
-def trial(lab, reference):
-    observed = lab.observe(reference)
-    return lambda written, *batches: lab.trial(observed, lab.resolve(written, Overrides(), reference), batches)
+def trial(evaluator, reference):
+    observed = evaluator.observe(reference)
+    return lambda written, *batches: evaluator.trial(
+        observed, evaluator.resolve(written, Overrides(), reference), batches
+    )
 
 
 @pytest.fixture
@@ -75,13 +77,15 @@ def test_swapped_red_and_blue_fail_and_name_the_classes_and_images(trial, copy):
     assert not verdict and "blue ball" in " ".join(verdict.reasons) and "scene-00" in " ".join(verdict.reasons)
 
 
-def test_a_candidate_under_other_tensor_names_gets_the_reference_s_recipe(lab, reference, copy):
+def test_a_candidate_under_other_tensor_names_gets_the_reference_s_recipe(evaluator, reference, copy):
     renamed(copy, MODEL, images="a", orig_target_sizes="b", labels="c", boxes="d", scores="e")
     odd = replace(reference, recipe=reference.recipe.fed(channels="bgr", filter="nearest"))
-    candidate = lab.resolve(copy, Overrides(), like=odd)
+    candidate = evaluator.resolve(copy, Overrides(), like=odd)
     assert candidate.recipe.preprocessing == odd.recipe.preprocessing.but(tensor="a", side_inputs={"b": "original-wh"})
     assert (candidate.recipe.output_names, candidate.recipe.origin) == ({"c", "d", "e"}, "the reference")
-    assert lab.trial(lab.observe(reference), lab.resolve(copy, Overrides(), like=reference)).verdict.passed
+    assert evaluator.trial(
+        evaluator.observe(reference), evaluator.resolve(copy, Overrides(), like=reference)
+    ).verdict.passed
 
 
 def test_signatures_pair_by_name_before_order_and_not_across_sizes(reference):
@@ -116,27 +120,27 @@ def test_a_graph_that_fails_with_nothing_to_detect_is_caught_by_the_probes(trial
     assert "input-dependent-crash" in verdict.reasons[0] and "blank" in verdict.reasons[0]
 
 
-def test_a_native_crash_on_a_probe_fails_the_candidate_and_nothing_else(lab):
-    sound = lab.observe(Fragile())
+def test_a_native_crash_on_a_probe_fails_the_candidate_and_nothing_else(evaluator):
+    sound = evaluator.observe(Fragile())
     shades = {int(result.detections.class_ids[0]) for result in sound.results}
     assert 128 not in shades
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("truebox.trial.soundness.probes", lambda *given: {"blank": probes(*given)["blank"]})
-        verdict = lab.trial(sound, Fragile({128: "SIGSEGV"})).verdict
+        verdict = evaluator.trial(sound, Fragile({128: "SIGSEGV"})).verdict
     assert verdict.broken == ("soundness",)
     assert "input-dependent-crash" in verdict.reasons[0] and "SIGSEGV" in verdict.reasons[0]
 
 
-def test_images_that_calibrated_a_candidate_do_not_judge_it(lab, trial):
+def test_images_that_calibrated_a_candidate_do_not_judge_it(evaluator, trial):
     tried = trial(f"{MODEL}@onnxruntime:int8")
-    assert tried.indices == lab.sample.judging and tried.verdict.images == 16
+    assert tried.indices == evaluator.sample.judging and tried.verdict.images == 16
     assert tried.verdict.candidate.precision == "int8"
 
 
-def test_an_at_sign_may_be_part_of_a_path(lab, reference, tmp_path):
+def test_an_at_sign_may_be_part_of_a_path(evaluator, reference, tmp_path):
     path = shutil.copy(MODEL, tmp_path / "model.v2@home.onnx")
-    assert lab.resolve(path, Overrides(), reference).subject.path == path
-    assert lab.resolve(f"{path}@openvino", Overrides(), reference).subject.plan.runtime == "openvino"
+    assert evaluator.resolve(path, Overrides(), reference).subject.path == path
+    assert evaluator.resolve(f"{path}@openvino", Overrides(), reference).subject.plan.runtime == "openvino"
 
 
 def test_blank_images_are_inconclusive(warm, bundle):

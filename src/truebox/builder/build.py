@@ -8,65 +8,67 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from truebox.builder.exploring import explore
+from truebox.builder.options import BuildOptions
 from truebox.builder.outcome import Build
 from truebox.builder.search import Label, Search
-from truebox.builder.wishes import Wishes
+from truebox.builder.strategy import explore
 from truebox.bundle.manifest import PLAN
 from truebox.errors import BadInput
 from truebox.exporting.export import resolve_graph
 from truebox.formats.documents import read_document
 from truebox.gate.evidence import ENOUGH_DETECTIONS, Evidence, shortage
-from truebox.gate.verdict import Observed
+from truebox.gate.verdict import Predictions
 from truebox.overrides import Overrides
-from truebox.pipeline.models import Planned
+from truebox.pipeline.models import OnnxModel
 from truebox.pipeline.worker import Worker
 from truebox.plan import Plan
-from truebox.subjects.models import Resolved, with_labels
+from truebox.subjects.models import LoadedSubject, with_labels
 from truebox.subjects.resolve import parse
 from truebox.targets import target
-from truebox.trial.keeping import keep
-from truebox.trial.lab import Lab
+from truebox.trial.evaluator import Evaluator
 from truebox.trial.resizing import resized
+from truebox.trial.saving import keep
 
 _FEWEST_IMAGES = 40
 _REFERENCE_SHARE = 0.1  # of the budget
 
 
-def build_in(lab: Lab, written: str | os.PathLike[str], output: Path, wishes: Wishes, overrides: Overrides) -> Build:
+def build_in(
+    evaluator: Evaluator, written: str | os.PathLike[str], output: Path, options: BuildOptions, overrides: Overrides
+) -> Build:
     path, asked, _ = parse(os.fspath(written))
     if asked:
         raise BadInput(f"A build chooses how {path} runs.", "Narrow its choice with --runtime and --precision.")
-    supports, notes = ([], []) if wishes.prepare_only else wishes.runtimes(lab.worker)
-    plan = _read_plan(wishes.plan, overrides) if wishes.plan else None
-    source = resolve_graph(lab, written, replace(overrides, recipe=plan.recipe) if plan else overrides)
-    if not isinstance(source.subject, Planned):
+    supports, notes = ([], []) if options.prepare_only else options.runtimes(evaluator.worker)
+    plan = _read_plan(options.plan, overrides) if options.plan else None
+    source = resolve_graph(evaluator, written, replace(overrides, recipe=plan.recipe) if plan else overrides)
+    if not isinstance(source.subject, OnnxModel):
         raise BadInput(f"{written} is not an ONNX model.", "Build from the ONNX file that it came from.")
     path = source.subject.path  # of the export, for a model in a framework
-    model = resized(lab, source.subject, wishes.size or _size_of(plan), notes)
-    reference, each = _observe_reference(lab, replace(source, subject=model), wishes)
-    if shortage(reference, lab.rules):
-        return Build.too_few(reference, lab.rules, notes)
-    if wishes.prepare_only and wishes.runtime:
-        return target(wishes.runtime).prepare(lab, reference, model, output, wishes, notes)
+    model = resized(evaluator, source.subject, options.size or _size_of(plan), notes)
+    reference, each = _observe_reference(evaluator, replace(source, subject=model), options)
+    if shortage(reference, evaluator.rules):
+        return Build.too_few(reference, evaluator.rules, notes)
+    if options.prepare_only and options.runtime:
+        return target(options.runtime).prepare(evaluator, reference, model, output, options, notes)
     with Worker() as spare:
-        search = Search(lab, spare, reference, wishes, each)
+        search = Search(evaluator, spare, reference, options, each)
         if plan:
             learns = any(step.name == "int8" for step in plan.rewrites)
             search.attempt(
                 Label(plan.runtime, plan.precision).then("as the plan says"),
-                Planned(path, plan, search.calibration if learns else ()),
+                OnnxModel(path, plan, search.calibration if learns else ()),
             )
         else:
             explore(search, model, supports)
     if not search.attempts:
         raise BadInput(
-            f"{path} is quantised in a way that cannot be undone, so it cannot run in {wishes.precision}.",
+            f"{path} is quantised in a way that cannot be undone, so it cannot run in {options.precision}.",
             "Leave out --precision, or build from the float model.",
         )
     chosen = search.finish()
     if chosen and chosen.compiled and chosen.trial:
-        keep(lab, chosen.compiled, path, chosen.trial, output, canaries=wishes.canaries)
+        keep(evaluator, chosen.compiled, path, chosen.trial, output, canaries=options.canaries)
     rows = {attempt: search.row(attempt, chosen) for attempt in search.attempts}
     closest = chosen or max(search.attempts, key=lambda attempt: attempt.agreement)
     notes += _notes(search)
@@ -75,29 +77,35 @@ def build_in(lab: Lab, written: str | os.PathLike[str], output: Path, wishes: Wi
     )
 
 
-def _observe_reference(lab: Lab, reference: Resolved, wishes: Wishes) -> tuple[Observed, float]:
+def _observe_reference(
+    evaluator: Evaluator, reference: LoadedSubject, options: BuildOptions
+) -> tuple[Predictions, float]:
     """A slow model, or a small budget, gets fewer images, though never too few for a verdict.
 
     Returns the seconds for each image too.
     """
-    whole = lab.sample
-    if len(lab.everything) > _FEWEST_IMAGES:
-        some = lab.everything[:: len(lab.everything) // 10]
-        lab.open(reference.subject)
+    whole = evaluator.sample
+    if len(evaluator.everything) > _FEWEST_IMAGES:
+        some = evaluator.everything[:: len(evaluator.everything) // 10]
+        evaluator.open(reference.subject)
         started = time.monotonic()
-        found = lab.observe(reference, some, "Timing the reference").results
-        affordable = wishes.seconds(lab.sample.offered) * _REFERENCE_SHARE * len(some) / (time.monotonic() - started)
-        confident = sum(int((result.detections.scores >= lab.rules.conf).sum()) for result in found)
+        found = evaluator.observe(reference, some, "Timing the reference").results
+        affordable = (
+            options.seconds(evaluator.sample.offered) * _REFERENCE_SHARE * len(some) / (time.monotonic() - started)
+        )
+        confident = sum(int((result.detections.scores >= evaluator.rules.conf).sum()) for result in found)
         needed = 4 * ENOUGH_DETECTIONS * len(some) / max(confident, 0.1)
-        lab.thin(int(max(affordable, needed, _FEWEST_IMAGES)))
-    lab.open(reference.subject)
+        evaluator.thin(int(max(affordable, needed, _FEWEST_IMAGES)))
+    evaluator.open(reference.subject)
     started = time.monotonic()
-    observed = lab.observe(reference, doing="Running the reference")
-    each = (time.monotonic() - started) / len(lab.everything)
-    evidence = Evidence.of(observed, lab.rules.conf)
-    if len(lab.everything) < len(whole.items) and (evidence.shortage() or evidence.detections < 2 * ENOUGH_DETECTIONS):
-        lab.use(whole)  # the images repeat each other, which the estimate could not see
-        observed = lab.observe(reference, doing="Running the reference")
+    observed = evaluator.observe(reference, doing="Running the reference")
+    each = (time.monotonic() - started) / len(evaluator.everything)
+    evidence = Evidence.of(observed, evaluator.rules.conf)
+    if len(evaluator.everything) < len(whole.items) and (
+        evidence.shortage() or evidence.detections < 2 * ENOUGH_DETECTIONS
+    ):
+        evaluator.use(whole)  # the images repeat each other, which the estimate could not see
+        observed = evaluator.observe(reference, doing="Running the reference")
     return observed, each
 
 
@@ -117,11 +125,11 @@ def _size_of(plan: Plan | None) -> tuple[int, int] | None:
 
 
 def _notes(search: Search) -> Iterable[str]:
-    sample = search.lab.sample
+    sample = search.evaluator.sample
     yield from search.notes
     if len(sample.items) < sample.offered:
         yield f"{len(sample.items)} of the {sample.offered} images were used: copies count once, and time is limited."
     if search.skipped:
         yield f"Not tried within the budget of {search.budget:g} s: {'; '.join(dict.fromkeys(search.skipped))}."
-    if (over := time.monotonic() - search.lab.started - search.budget) > 1:
+    if (over := time.monotonic() - search.evaluator.started - search.budget) > 1:
         yield f"The budget was overrun by {over:.0f} s, since a build goes on until one candidate has passed."

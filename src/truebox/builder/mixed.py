@@ -15,10 +15,10 @@ from truebox.detections import Detections, box_iou
 from truebox.errors import TrueboxError
 from truebox.graph.rewrites.int8 import layers_of
 from truebox.media.sources import Item
-from truebox.pipeline.models import Planned
+from truebox.pipeline.models import OnnxModel
 from truebox.pipeline.subject import Settings
 from truebox.plan import Plan
-from truebox.repair.bench import flattened
+from truebox.repair.context import flattened
 from truebox.targets import target
 
 _GROUPS = 16
@@ -37,7 +37,7 @@ class Group:
     harm: float = 0.0
 
 
-def try_int8(search: Search, label: Label, floating: Planned) -> None:
+def try_int8(search: Search, label: Label, floating: OnnxModel) -> None:
     """The search stops once int8 could no longer win on speed."""
     base = replace(floating, calibration=search.calibration)
     rival, name = search.best, str(label.in_int8())
@@ -58,7 +58,7 @@ def try_int8(search: Search, label: Label, floating: Planned) -> None:
             return
 
 
-def quantised(base: Planned, keep: Sequence[str] = (), form_of: str = "") -> Planned:
+def quantised(base: OnnxModel, keep: Sequence[str] = (), form_of: str = "") -> OnnxModel:
     """In the form that its runtime takes, or that the runtime `form_of` does."""
     plan: Plan = base.plan.then("int8", keep=list(keep), **target(form_of or base.plan.runtime).int8_options)
     return replace(base, plan=plan.but(precision="int8", options={**plan.options, "float": base.plan.precision}))
@@ -84,32 +84,34 @@ def _promising(search: Search, attempt: Attempt, rival: Attempt | None) -> bool:
     return not too_few and (rival is None or search.speed(attempt) >= _WORTHWHILE * search.speed(rival))
 
 
-def ranked_by_harm(search: Search, base: Planned) -> list[Group]:
-    lab = search.lab
-    richest = sorted(lab.sample.tuning, key=lambda i: -float(search.reference.results[i].detections.scores[:20].sum()))
-    items = [item for item in lab.sample.pick(richest) if item in search.calibration][:_RANKING_IMAGES]
-    exact = replace(flattened(lab, base), calibration=base.calibration).but(
+def ranked_by_harm(search: Search, base: OnnxModel) -> list[Group]:
+    evaluator = search.evaluator
+    richest = sorted(
+        evaluator.sample.tuning, key=lambda i: -float(search.reference.results[i].detections.scores[:20].sum())
+    )
+    items = [item for item in evaluator.sample.pick(richest) if item in search.calibration][:_RANKING_IMAGES]
+    exact = replace(flattened(evaluator, base), calibration=base.calibration).but(
         precision="fp32", shape_gears=(), batch_gears=(1,)
     )
     if target(base.plan.runtime).slow_to_compile:
         exact = exact.but(runtime="onnxruntime", device=0, options={})
-    groups = lab.worker.call(_grouped, exact)
-    truth = lab.worker.call(_detect, exact, items)
+    groups = evaluator.worker.call(_grouped, exact)
+    truth = evaluator.worker.call(_detect, exact, items)
     ranked = []
     for group in progress.track(groups, "Ranking layers by harm", len(groups)):
         others = [name for other in groups if other is not group for name in other.names]
-        found = lab.worker.call(_detect, quantised(exact, others, base.plan.runtime), items)
+        found = evaluator.worker.call(_detect, quantised(exact, others, base.plan.runtime), items)
         ranked.append(replace(group, harm=sum(itertools.starmap(_harm, zip(truth, found, strict=True)))))
     return ranked
 
 
-def _grouped(base: Planned) -> list[Group]:
+def _grouped(base: OnnxModel) -> list[Group]:
     layers = layers_of(base.draft()[0])
     runs = np.array_split(np.array(list(layers), object), min(_GROUPS, len(layers)))
     return [Group(tuple(names), sum(layers[name].work for name in names)) for names in runs]
 
 
-def _detect(subject: Planned, items: Sequence[Item]) -> list[Detections]:
+def _detect(subject: OnnxModel, items: Sequence[Item]) -> list[Detections]:
     with subject.open() as pipeline:
         return [result.detections for result in pipeline.stream(items, Settings(conf=0.02))]
 

@@ -10,8 +10,8 @@ from typing import Any
 from truebox.errors import Status
 from truebox.gate.evidence import shortage
 from truebox.gate.rules import judge
-from truebox.gate.verdict import Observed, Rules
-from truebox.trial.lab import Trial
+from truebox.gate.verdict import Predictions, Rules
+from truebox.trial.evaluator import Trial
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ class Build:
     command: str | None = None
 
     @classmethod
-    def too_few(cls, reference: Observed, rules: Rules, notes: Sequence[str]) -> Build:
+    def too_few(cls, reference: Predictions, rules: Rules, notes: Sequence[str]) -> Build:
         """The outcome when the images could not prove even the reference against itself, so nothing is compiled."""
         verdict, ran = judge(reference, reference, rules), reference.ran
         row = Candidate("the reference", ran.runtime, ran.device, ran.precision, "inconclusive")

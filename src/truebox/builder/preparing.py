@@ -5,12 +5,12 @@ from __future__ import annotations
 import logging
 from dataclasses import dataclass
 
-from truebox.builder.wishes import Wishes
-from truebox.errors import BadInput, Declined, Refused
+from truebox.builder.options import BuildOptions
+from truebox.errors import BackendError, BadInput, NotApplicable
 from truebox.graph import rewrites
 from truebox.graph.signature import signature_of
 from truebox.graph.tracing import declared_batch
-from truebox.pipeline.models import Planned
+from truebox.pipeline.models import OnnxModel
 from truebox.pipeline.pipeline import coarsest_stride
 from truebox.plan import Step
 
@@ -35,15 +35,15 @@ _CPU = Rewrites(skips_cells=True)
 class Prepared:
     """`cell` is the coarsest stride, if the graph can be made to take any size."""
 
-    subject: Planned
+    subject: OnnxModel
     is_quantised: bool
     takes_batches: bool
     cell: int | None = None
     skips_cells: bool = False
 
 
-def prepare(model: Planned, wishes: Wishes, tuned: bool, suited: Rewrites = _CPU) -> Prepared:
-    """Untuned, the graph gets only what the wishes need: the fallback for one that a rewrite would harm."""
+def prepare(model: OnnxModel, options: BuildOptions, tuned: bool, suited: Rewrites = _CPU) -> Prepared:
+    """Untuned, the graph gets only what the options need: the fallback for one that a rewrite would harm."""
     draft, _ = model.draft()
     steps = list(model.plan.rewrites)
 
@@ -56,7 +56,7 @@ def prepare(model: Planned, wishes: Wishes, tuned: bool, suited: Rewrites = _CPU
         nonlocal draft
         try:
             apply(name)
-        except (Declined, Refused):
+        except (NotApplicable, BackendError):
             return False
         except Exception as error:  # it may have left the draft half edited
             logging.getLogger("truebox").warning(
@@ -67,22 +67,22 @@ def prepare(model: Planned, wishes: Wishes, tuned: bool, suited: Rewrites = _CPU
         return True
 
     if tuned:
-        for name in _INSIDE if wishes.keep_io else (*suited.first, *_INSIDE):
+        for name in _INSIDE if options.keep_io else (*suited.first, *_INSIDE):
             applies(name)
-    if max(wishes.batches, default=1) > 1:
+    if max(options.batches, default=1) > 1:
         try:
             apply("free-batch")
-        except Declined as error:
+        except NotApplicable as error:
             raise BadInput(f"The model cannot be given other batch sizes. {error.message}", error.hint) from None
-    if tuned and not wishes.keep_io:
+    if tuned and not options.keep_io:
         for name in suited.at_the_ends:
             applies(name)
     for step in suited.last:
         applies(step)
-    subject = model.but(rewrites=tuple(steps), batch_gears=wishes.batches or (1,))
+    subject = model.but(rewrites=tuple(steps), batch_gears=options.batches or (1,))
     is_quantised, takes_batches = signature_of(draft.model).is_quantised, declared_batch(draft) is None
     has_padding = draft.recipe.preprocessing.geometry.startswith("letterbox")
-    reshaped = tuned and not wishes.keep_io
+    reshaped = tuned and not options.keep_io
     any_size = reshaped and suited.takes_any_size and has_padding and applies("free-size")
     cell = coarsest_stride(draft.recipe) if any_size else None
     skips_cells = reshaped and suited.skips_cells and applies("sparse-boxes")

@@ -13,17 +13,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from truebox import progress
+from truebox.builder.benchmark import Benchmark, Speed
+from truebox.builder.options import BuildOptions
 from truebox.builder.outcome import Candidate
-from truebox.builder.racing import Speed, Track
-from truebox.builder.wishes import Wishes
-from truebox.errors import Crashed, Declined, Refused, Unavailable
+from truebox.errors import BackendError, Crashed, NotApplicable, Unavailable
 from truebox.gate.rules import is_borderline, margin
-from truebox.gate.verdict import Observed
+from truebox.gate.verdict import Predictions
 from truebox.pipeline.isolated import Isolated
-from truebox.pipeline.models import Compiled, Planned
+from truebox.pipeline.models import NativeModel, OnnxModel
 from truebox.pipeline.worker import Expired, Worker
 from truebox.plan import Plan
-from truebox.trial.lab import Lab, Trial
+from truebox.trial.evaluator import Evaluator, Trial
 
 _FINALISTS, _FINAL_ROUNDS, _ROUNDS = 3, 7, 3
 _WRITING = 7.0  # seconds kept back, to start a worker again and write the bundle
@@ -60,8 +60,8 @@ class Attempt:
     """`problem` says why it has no trial, or why it is out though its trial passed."""
 
     label: Label
-    subject: Planned
-    compiled: Compiled | None = None
+    subject: OnnxModel
+    compiled: NativeModel | None = None
     trial: Trial | None = None
     problem: str | None = None
     hint: str = ""
@@ -79,18 +79,22 @@ class Attempt:
 class Search:
     """The best candidate so far stays open in the `spare` worker, and each new one is timed against it."""
 
-    def __init__(self, lab: Lab, spare: Worker, reference: Observed, wishes: Wishes, each: float) -> None:
+    def __init__(
+        self, evaluator: Evaluator, spare: Worker, reference: Predictions, options: BuildOptions, each: float
+    ) -> None:
         """`each` is the seconds that the reference takes over an image."""
-        self.lab, self.reference, self.wishes = lab, reference, wishes
-        self.budget = wishes.seconds(lab.sample.offered)
-        self.deadline = lab.started + self.budget - _WRITING
+        self.evaluator, self.reference, self.options = evaluator, reference, options
+        self.budget = options.seconds(evaluator.sample.offered)
+        self.deadline = evaluator.started + self.budget - _WRITING
         self.attempts: list[Attempt] = []
         self.skipped: list[str] = []
         self.notes: list[str] = []
         self._spare, self._durations = spare, list[float]()
-        usable = [item for item, result in zip(lab.sample.items, reference.results, strict=True) if not result.error]
-        self.calibration = tuple(item for item in lab.sample.pick(lab.sample.tuning) if item in usable)
-        self._track = Track(usable, wishes.goal == "latency", min(0.2, self.budget / 400, 40 * each), each)
+        usable = [
+            item for item, result in zip(evaluator.sample.items, reference.results, strict=True) if not result.error
+        ]
+        self.calibration = tuple(item for item in evaluator.sample.pick(evaluator.sample.tuning) if item in usable)
+        self._benchmark = Benchmark(usable, options.goal == "latency", min(0.2, self.budget / 400, 40 * each), each)
 
     def has_time(self, name: str, attempts: float = 1) -> bool:
         """Whether this much more is likely to fit. If not, `name` is recorded as skipped."""
@@ -104,12 +108,12 @@ class Search:
         """Once something has passed, work that reaches the deadline is cut off, and `name` is recorded as skipped."""
         expiry = self.deadline if self.best else math.inf
         try:
-            with self.lab.worker.until(expiry), self._spare.until(expiry):
+            with self.evaluator.worker.until(expiry), self._spare.until(expiry):
                 yield
         except Expired:
             self.skipped.append(name)
 
-    def attempt(self, label: Label, subject: Planned, cost: float = 1) -> Attempt | None:
+    def attempt(self, label: Label, subject: OnnxModel, cost: float = 1) -> Attempt | None:
         """None if there is no time for it. It takes `cost` ordinary attempts. Until one passes, there is time."""
         name = str(label)
         if self.best and not self.has_time(name, cost):
@@ -118,7 +122,7 @@ class Search:
         with self.in_time(name):
             try:
                 self._try(attempt)
-            except (Refused, Declined, Crashed, Unavailable) as error:
+            except (BackendError, NotApplicable, Crashed, Unavailable) as error:
                 attempt.problem, attempt.hint = error.message, error.hint
             except RuntimeError as error:  # an unforeseen error in the worker costs one candidate, not the build
                 attempt.problem = f"truebox failed on it, which is worth reporting: {error}"
@@ -130,14 +134,16 @@ class Search:
     def _try(self, attempt: Attempt) -> None:
         plan = attempt.subject.plan
         with progress.task(f"Compiling {attempt.name}"):
-            folder = Path(tempfile.mkdtemp(dir=self.lab.scratch)) / "model"
-            attempt.compiled = self.lab.worker.call(attempt.subject.compile, folder)
-        attempt.trial = self.lab.trial(self.reference, attempt.compiled, plan.batch_gears, f"Trying {attempt.name}")
+            folder = Path(tempfile.mkdtemp(dir=self.evaluator.scratch)) / "model"
+            attempt.compiled = self.evaluator.worker.call(attempt.subject.compile, folder)
+        attempt.trial = self.evaluator.trial(
+            self.reference, attempt.compiled, plan.batch_gears, f"Trying {attempt.name}"
+        )
         if (ran := attempt.trial.verdict.candidate.precision) != plan.precision:
             attempt.problem = f"It was to run in {plan.precision}, and ran in {ran}."
         if "soundness" not in attempt.trial.verdict.broken:
             with progress.task(f"Timing {attempt.name}"):
-                attempt.timed = self._time(self.lab.open(attempt.compiled), self.best)
+                attempt.timed = self._time(self.evaluator.open(attempt.compiled), self.best)
 
     @property
     def _typical(self) -> float:
@@ -147,7 +153,7 @@ class Search:
         """By the user's goal; more is better."""
         if attempt.timed is None:
             return 0.0
-        return 1000 / attempt.timed.latency_ms if self.wishes.goal == "latency" else attempt.timed.images_per_second
+        return 1000 / attempt.timed.latency_ms if self.options.goal == "latency" else attempt.timed.images_per_second
 
     def shortfall(self, attempt: Attempt) -> float:
         """How much more agreement it needs, to be safe as the pick of those tried. A plan that was given needs none.
@@ -155,12 +161,14 @@ class Search:
         Only candidates up to this one count, so a later one never unseats a plan that others were built on. Those
         that saw the same things count once.
         """
-        if attempt.trial is None or self.wishes.plan:
+        if attempt.trial is None or self.options.plan:
             return 0.0
         earlier = itertools.takewhile(lambda other: other is not attempt, self.attempts)
-        rivals = (other for other in earlier if other.trial and is_borderline(other.trial.verdict, self.lab.rules))
+        rivals = (
+            other for other in earlier if other.trial and is_borderline(other.trial.verdict, self.evaluator.rules)
+        )
         tried = len({attempt.agreement, *(other.agreement for other in rivals)})
-        return max(0.0, self.lab.rules.min_agreement + margin(attempt.trial.verdict, tried) - attempt.agreement)
+        return max(0.0, self.evaluator.rules.min_agreement + margin(attempt.trial.verdict, tried) - attempt.agreement)
 
     def passed(self, attempt: Attempt) -> bool:
         return bool(attempt.trial and attempt.trial.verdict and not attempt.problem and not self.shortfall(attempt))
@@ -203,16 +211,16 @@ class Search:
 
     def _time(self, running: Isolated, rival: Attempt | None) -> Speed:
         """One round may show that it is far behind by both measures. It never makes a leader: a round can stall."""
-        self._track.warm_up(running, used=True)
+        self._benchmark.warm_up(running, used=True)
         if rival is None or rival.compiled is None or rival.timed is None:
-            return self._track.race([running], range(_ROUNDS), self.deadline)[0]
+            return self._benchmark.race([running], range(_ROUNDS), self.deadline)[0]
         cold = self._spare.holding is not rival.compiled
         pacer = Isolated(rival.compiled, self._spare)
         if cold:
-            self._track.warm_up(pacer)
-        theirs, ours = self._track.race([pacer, running], range(1), self.deadline)
+            self._benchmark.warm_up(pacer)
+        theirs, ours = self._benchmark.race([pacer, running], range(1), self.deadline)
         if max(ours.images_per_second / theirs.images_per_second, theirs.latency_ms / ours.latency_ms) > _FAR_BEHIND:
-            theirs, ours = self._track.race([pacer, running], range(_ROUNDS), self.deadline)
+            theirs, ours = self._benchmark.race([pacer, running], range(_ROUNDS), self.deadline)
         return _scaled(ours, rival.timed, theirs)
 
     def _race(self, finalists: list[Attempt]) -> None:
@@ -220,9 +228,9 @@ class Search:
             with progress.task("Loading the finalists"):
                 opened = [stack.enter_context(Isolated(each.compiled)) for each in finalists if each.compiled]
                 for running in opened:
-                    self._track.warm_up(running)
+                    self._benchmark.warm_up(running)
             rounds = progress.track(range(_FINAL_ROUNDS), "Racing the finalists", _FINAL_ROUNDS)
-            speeds = self._track.race(opened, rounds, self.deadline)
+            speeds = self._benchmark.race(opened, rounds, self.deadline)
         before = finalists[0].timed
         for attempt in self.attempts:  # the others keep their ratios to the leader
             attempt.timed = attempt.timed and before and _scaled(attempt.timed, speeds[0], before)

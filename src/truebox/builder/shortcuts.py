@@ -63,7 +63,7 @@ def best_gears(needs: list[tuple[int, int]], full: tuple[int, int]) -> tuple[tup
 
 def decoding_scales(search: Search, prepared: Prepared, plan: Plan) -> Iterator[Proposal]:
     spare = [spare_scale(each) for each in _exercised(search, plan, jpeg=True)]
-    if sum(scale >= 2 for scale in spare) < len(search.lab.sample.judging) / 10:
+    if sum(scale >= 2 for scale in spare) < len(search.evaluator.sample.judging) / 10:
         return
     proposed = set()
     for least_spare in (1, 2, 4):  # the later ones decode larger than is needed, and so change the pixels less
@@ -87,14 +87,14 @@ def sparse_boxes(search: Search, prepared: Prepared, plan: Plan) -> Iterator[Pro
 
 def batching(search: Search, prepared: Prepared, plan: Plan) -> Iterator[Proposal]:
     fixed_canvas = plan.recipe.preprocessing.has_fixed_canvas and not plan.shape_gears
-    if prepared.takes_batches and fixed_canvas and search.wishes.goal == "throughput" and not search.wishes.batches:
+    if prepared.takes_batches and fixed_canvas and search.options.goal == "throughput" and not search.options.batches:
         yield "batch 4", plan.but(batch_gears=(1, 4))
 
 
 def other_threads(search: Search, prepared: Prepared, plan: Plan) -> Iterator[Proposal]:
     """Throughput starts from a stream for each core, and latency from one stream with every core."""
     cores = machine.cores()
-    if search.wishes.goal == "throughput" and cores > 1:
+    if search.options.goal == "throughput" and cores > 1:
         yield ("2 threads a stream", plan.but(threads=2)) if cores >= 4 else ("1 stream", plan.but(threads=None))
     elif cores > 1:
         yield f"{cores // 2} of {cores} threads", plan.but(threads=cores // 2)
@@ -107,9 +107,9 @@ AFTER_INT8: tuple[Shortcut, ...] = (batching, other_threads)
 def _exercised(search: Search, plan: Plan, *, jpeg: bool = False) -> list[Placement]:
     """Where each judging image lies, of those in which the reference is confident of something."""
     places = []
-    for index in search.lab.sample.judging:
-        result, item = search.reference.results[index], search.lab.sample.items[index]
-        telling = (result.detections.scores >= search.lab.rules.conf).any()
+    for index in search.evaluator.sample.judging:
+        result, item = search.reference.results[index], search.evaluator.sample.items[index]
+        telling = (result.detections.scores >= search.evaluator.rules.conf).any()
         if telling and result.width and result.height and (not jpeg or is_jpeg(item.content)):
             places.append(place(plan.recipe.preprocessing, result.width, result.height))
     return places

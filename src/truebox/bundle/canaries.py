@@ -20,9 +20,9 @@ from pydantic import Field, ValidationError
 
 from truebox.bundle.manifest import CANARIES, Bundle
 from truebox.detections import Detections, Result, box_area, box_iou
-from truebox.errors import BadInput, Refused
+from truebox.errors import BackendError, BadInput
 from truebox.media.sources import Item
-from truebox.pipeline.models import Compiled
+from truebox.pipeline.models import NativeModel
 from truebox.pipeline.pipeline import Pipeline
 from truebox.pipeline.subject import Settings
 from truebox.recipe import Data
@@ -99,7 +99,7 @@ def generated_image(number: int, dither: int = 0) -> Array:
     return image.clip(0, 255).astype(np.uint8)
 
 
-def record(pipeline: Pipeline, compiled: Compiled) -> Canaries:
+def record(pipeline: Pipeline, compiled: NativeModel) -> Canaries:
     """What `compiled`, which is open as `pipeline`, computes on this machine."""
     numbers = range(len(_SIZES))
     plain = dict(_run(pipeline, numbers))
@@ -121,7 +121,7 @@ def record(pipeline: Pipeline, compiled: Compiled) -> Canaries:
     )
 
 
-def disagreement(canaries: Canaries, pipeline: Pipeline, compiled: Compiled) -> str | None:
+def disagreement(canaries: Canaries, pipeline: Pipeline, compiled: NativeModel) -> str | None:
     """A sentence on the first way in which this machine differs grossly from the one that recorded the canaries."""
     expected = {each.image: each for each in canaries.candidates}
     rises = []
@@ -140,7 +140,7 @@ def disagreement(canaries: Canaries, pipeline: Pipeline, compiled: Compiled) -> 
     if canaries.feature_maps:
         try:
             (now,) = _sample_features(compiled, [0])
-        except Refused as refusal:
+        except BackendError as refusal:
             return refusal.message
         for each in canaries.feature_maps:
             if (error := _feature_error(np.array(each.samples), now.get(each.tensor))) > each.tolerance:
@@ -183,17 +183,17 @@ def _row_error(expected: Array, found: Detections) -> float:
     return float(np.nan_to_num(distance, nan=1).min(axis=1, initial=1).mean())
 
 
-def _record_features(compiled: Compiled) -> Iterator[FeatureMap]:
+def _record_features(compiled: NativeModel) -> Iterator[FeatureMap]:
     try:
         plain, *dithered = _sample_features(compiled, [0, *_DITHERS])
-    except Refused:  # `record`'s caller says so if nothing else is left
+    except BackendError:  # `record`'s caller says so if nothing else is left
         return
     for name, samples in plain.items():
         if (noise := max(_feature_error(samples, other.get(name)) for other in dithered)) < _NOISIEST:
             yield FeatureMap(tensor=name, samples=_rounded(samples), tolerance=_tolerance(noise))
 
 
-def _sample_features(compiled: Compiled, dithers: Sequence[int]) -> list[dict[str, Array]]:
+def _sample_features(compiled: NativeModel, dithers: Sequence[int]) -> list[dict[str, Array]]:
     """For each dither, samples [2, n] of the last convolutions' outputs, at places that their sizes fix."""
     with Scratch() as folder:
         exposed = runtime(compiled.plan.runtime).expose_features(compiled.path, folder)

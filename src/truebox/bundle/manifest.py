@@ -14,7 +14,7 @@ from pydantic import ConfigDict, Field, JsonValue, ValidationError, field_valida
 
 from truebox.errors import BadInput
 from truebox.formats.kit import is_kit
-from truebox.pipeline.models import Compiled
+from truebox.pipeline.models import NativeModel
 from truebox.plan import Plan
 from truebox.recipe import Data, Recipe
 from truebox.targets import machine, runtime
@@ -81,7 +81,7 @@ class Manifest(Data):
 class Bundle:
     folder: Path
     manifest: Manifest
-    compiled: Compiled
+    compiled: NativeModel
 
 
 def is_bundle(path: Path) -> bool:
@@ -114,7 +114,7 @@ def read_bundle(folder: Path) -> Bundle:
         recipe = Recipe.model_validate_json((folder / RECIPE).read_bytes())
     except ValidationError as error:
         raise BadInput(f"The bundle {folder} has a plan that cannot be read ({_first(error)}).", _REBUILD) from None
-    return Bundle(folder, manifest, Compiled(model, plan, recipe, manifest.changes, proven=True))
+    return Bundle(folder, manifest, NativeModel(model, plan, recipe, manifest.changes, proven=True))
 
 
 def _read_manifest(folder: Path) -> Manifest:

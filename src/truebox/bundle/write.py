@@ -8,19 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from truebox import __version__
-from truebox.bundle.account import shortcuts, steps
 from truebox.bundle.canaries import Canaries
+from truebox.bundle.describe import shortcuts, steps
 from truebox.bundle.manifest import CANARIES, FORMAT, MANIFEST, PLAN, RECIPE, Machine, Manifest, sha256
 from truebox.graph.local_paths import shareable_plan, shareable_recipe, without_paths
 from truebox.outputs import kinds
 from truebox.outputs.guard import writing
-from truebox.pipeline.models import Compiled
+from truebox.pipeline.models import NativeModel
 from truebox.targets import target
 
 
 def write_bundle(
     output: Path,
-    compiled: Compiled,
+    compiled: NativeModel,
     source: Path,
     verdict: dict[str, Any],
     machine: Machine,
@@ -70,7 +70,7 @@ def _printable(name: str) -> str:
     return name.encode(errors="replace").decode()
 
 
-def _readme(compiled: Compiled, source: Path, verdict: dict[str, Any], machine: Machine, canaries: bool) -> str:
+def _readme(compiled: NativeModel, source: Path, verdict: dict[str, Any], machine: Machine, canaries: bool) -> str:
     ran, plan = verdict["candidate"], compiled.plan
     frames = f"the frames that `aipp.cfg` describes ({plan.camera or 'see its input_format'})" if plan.aipp else None
     arithmetic = plan.options.get("float", "fp32" if plan.precision == "int8" else plan.precision)

@@ -18,7 +18,7 @@ from truebox.cli import (
     doctor,
     evaluate,
     export,
-    helping,
+    help_layout,
     inspect,
     kit,
     run,
@@ -48,7 +48,7 @@ COMMANDS: dict[str, Callable[..., object]] = {
 INTERRUPTED, _PIPE_CLOSED, _BUG = 130, 141, 70
 
 app = typer.Typer(
-    cls=helping.Group,
+    cls=help_layout.Group,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -57,7 +57,7 @@ app = typer.Typer(
     "asked for; 5 inconclusive.",
 )
 for _name, _command in COMMANDS.items():
-    app.command(_name, cls=helping.Command)(_command)
+    app.command(_name, cls=help_layout.Command)(_command)
 GROUPS = {name: group for target in own_targets() for name, group in target.commands().items()}
 for _name, _group in GROUPS.items():
     app.add_typer(_group, name=_name)

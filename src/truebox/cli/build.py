@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from truebox.cli import helping, options, terminal
+from truebox.cli import help_layout, options, terminal
 from truebox.cli.force import Force
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def command(
         typer.Option(
             "--prepare-only",
             help="Without CANN: write a folder to compile and check on the chip.",
-            rich_help_panel=helping.ASCEND,
+            rich_help_panel=help_layout.ASCEND,
         ),
     ] = False,
     conf: options.GateConf = 0.25,

@@ -80,7 +80,8 @@ def show(diagnosis: Diagnosis) -> None:
         _show_ladder(diagnosis.ladder)
     if diagnosis.fix_note:
         terminal.say()
-        terminal.say(f"Wrote {diagnosis.fixed}. " * bool(diagnosis.fixed) + diagnosis.fix_note, "bold")
+        wrote = f"Wrote {diagnosis.fixed}. " if diagnosis.fixed else ""
+        terminal.say(wrote + diagnosis.fix_note, "bold")
 
 
 def _show_ladder(ladder: Ladder) -> None:
@@ -92,7 +93,7 @@ def _show_ladder(ladder: Ladder) -> None:
                 r.verdict,
                 terminal.number(r.agreement),
                 terminal.number(r.milliseconds),
-                r.repair + " (chosen)" * r.chosen,
+                f"{r.repair} (chosen)" if r.chosen else r.repair,
             )
             for r in ladder.rungs
         ),

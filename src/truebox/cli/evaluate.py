@@ -5,13 +5,13 @@ from typing import Annotated, Any
 
 import typer
 
-from truebox.cli import helping, options, terminal
+from truebox.cli import help_layout, options, terminal
 from truebox.errors import BadInput
 from truebox.overrides import Overrides
 
 
 def _like(flag: str, metavar: str = "FILE") -> Any:
-    return typer.Option(metavar=metavar, help=f"--{flag}, for the baseline.", rich_help_panel=helping.BASELINE)
+    return typer.Option(metavar=metavar, help=f"--{flag}, for the baseline.", rich_help_panel=help_layout.BASELINE)
 
 
 @options.with_overrides(*options.MODEL, "results_size")

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from truebox.cli import helping, options, terminal
+from truebox.cli import help_layout, options, terminal
 from truebox.errors import Status
 
 _STYLES = {"error": "red", "warning": "yellow", "note": None}
@@ -21,7 +21,7 @@ def command(
         typer.Option(
             metavar="COMMAND",
             help="Review this ATC command against the model, without running it.",
-            rich_help_panel=helping.ASCEND,
+            rich_help_panel=help_layout.ASCEND,
         ),
     ] = None,
     soc: options.Soc = None,
@@ -54,7 +54,7 @@ def _show_review(findings: list[dict[str, str]]) -> None:
 
 
 def _show(found: dict[str, Any]) -> None:
-    from truebox.bundle.account import steps
+    from truebox.bundle.describe import steps
     from truebox.recipe import Recipe
     from truebox.tensors import TensorSpec
 

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from truebox.cli import helping
+from truebox.cli import help_layout
 from truebox.errors import BadInput
 from truebox.overrides import Overrides
 
@@ -29,12 +29,14 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 GateConf = Annotated[
     float,
     typer.Option(
-        "--conf", metavar="X", help="The score from which a detection is confident.", rich_help_panel=helping.GATE
+        "--conf", metavar="X", help="The score from which a detection is confident.", rich_help_panel=help_layout.GATE
     ),
 ]
 MinAgreement = Annotated[
     float,
-    typer.Option("--min-agreement", metavar="X", help="The least agreement that passes.", rich_help_panel=helping.GATE),
+    typer.Option(
+        "--min-agreement", metavar="X", help="The least agreement that passes.", rich_help_panel=help_layout.GATE
+    ),
 ]
 Report = Annotated[Path | None, typer.Option("--report", metavar="FILE.html", help="Also write a page to look at.")]
 Batches = Annotated[str | None, typer.Option("--batch", metavar="1,2,4", help="Batch sizes to prove.")]
@@ -48,7 +50,7 @@ Soc = Annotated[
         "--soc",
         metavar="NAME",
         help="The chip, such as Ascend310P3, if it is not in this machine.",
-        rich_help_panel=helping.ASCEND,
+        rich_help_panel=help_layout.ASCEND,
     ),
 ]
 FRAMES = (
@@ -65,19 +67,19 @@ _FLAGS = {
     "bit_depth": _flag(
         None, int, metavar="N", min=8, max=16, help="The camera's depth, for 16-bit images that do not show theirs."
     ),
-    "family": _flag(helping.MODEL, str, metavar="NAME", help="Read the model as this family."),
-    "recipe": _flag(helping.MODEL, Path, metavar="FILE", help="Feed and read it as this recipe says."),
-    "labels": _flag(helping.MODEL, Path, metavar="FILE", help="Class names, in the model's order."),
-    "weights": _flag(helping.FRAMEWORK, Path, metavar="FILE", help="The checkpoint, for a model in a framework."),
+    "family": _flag(help_layout.MODEL, str, metavar="NAME", help="Read the model as this family."),
+    "recipe": _flag(help_layout.MODEL, Path, metavar="FILE", help="Feed and read it as this recipe says."),
+    "labels": _flag(help_layout.MODEL, Path, metavar="FILE", help="Class names, in the model's order."),
+    "weights": _flag(help_layout.FRAMEWORK, Path, metavar="FILE", help="The checkpoint, for a model in a framework."),
     "python": _flag(
-        helping.FRAMEWORK, str, metavar="INTERPRETER", help="The Python in which the framework is installed."
+        help_layout.FRAMEWORK, str, metavar="INTERPRETER", help="The Python in which the framework is installed."
     ),
-    "trust_code": _flag(helping.FRAMEWORK, bool, "--trust-code", help="Let a model's pickled or remote code run."),
-    "aipp": _flag(helping.ASCEND, Path, metavar="FILE", help="The AIPP file in front of the model."),
-    "input": _flag(helping.ASCEND, str, metavar="FORMAT", help=FRAMES),
-    "results_size": _flag(helping.RESULTS, str, metavar="HxW", help="The frame that saved results' boxes are in."),
+    "trust_code": _flag(help_layout.FRAMEWORK, bool, "--trust-code", help="Let a model's pickled or remote code run."),
+    "aipp": _flag(help_layout.ASCEND, Path, metavar="FILE", help="The AIPP file in front of the model."),
+    "input": _flag(help_layout.ASCEND, str, metavar="FORMAT", help=FRAMES),
+    "results_size": _flag(help_layout.RESULTS, str, metavar="HxW", help="The frame that saved results' boxes are in."),
     "results_conf": _flag(
-        helping.RESULTS, float, metavar="X", min=0, max=1, help="The score at which saved results were cut."
+        help_layout.RESULTS, float, metavar="X", min=0, max=1, help="The score at which saved results were cut."
     ),
 }
 RECIPE = ("family", "recipe", "labels")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from truebox.cli import helping, options
+from truebox.cli import help_layout, options
 from truebox.errors import Status
 from truebox.media.limits import MAX_PIXELS
 from truebox.serve.limits import MEBIBYTE, Limits
@@ -26,18 +26,18 @@ def command(
         Path | None, typer.Option(metavar="FILE", help="Need this bearer token. TRUEBOX_TOKEN does the same.")
     ] = None,
     queue: Annotated[
-        int, typer.Option(metavar="N", min=1, help="Images that may wait.", rich_help_panel=helping.LIMITS)
+        int, typer.Option(metavar="N", min=1, help="Images that may wait.", rich_help_panel=help_layout.LIMITS)
     ] = Limits.queue,
     max_body: Annotated[
         int,
         typer.Option(
-            metavar="MIB", min=1, help="The largest body, as sent or decompressed.", rich_help_panel=helping.LIMITS
+            metavar="MIB", min=1, help="The largest body, as sent or decompressed.", rich_help_panel=help_layout.LIMITS
         ),
     ] = Limits.body // MEBIBYTE,
     max_pixels: Annotated[
         int,
         typer.Option(
-            metavar="N", min=1, max=MAX_PIXELS, help="The largest image, in pixels.", rich_help_panel=helping.LIMITS
+            metavar="N", min=1, max=MAX_PIXELS, help="The largest image, in pixels.", rich_help_panel=help_layout.LIMITS
         ),
     ] = Limits.pixels,
     overrides: options.Overrides = options.NONE,

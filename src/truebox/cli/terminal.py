@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from truebox import progress
-from truebox.cli import waiting
+from truebox.cli import progress_display
 from truebox.errors import TrueboxError
 
 if TYPE_CHECKING:
@@ -125,11 +125,11 @@ def attached() -> Iterator[None]:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
-    display: waiting.Bars | waiting.Lines
+    display: progress_display.Bars | progress_display.Lines
     if sys.stderr.isatty() and not console(stderr=True).is_dumb_terminal:
-        display = waiting.Bars(lambda: console(stderr=True))
+        display = progress_display.Bars(lambda: console(stderr=True))
     else:
-        display = waiting.Lines(lambda line: say(line, stderr=True))
+        display = progress_display.Lines(lambda line: say(line, stderr=True))
     progress.show_with(lambda description, total: display.task(plain(description), total))
     try:
         yield

@@ -20,7 +20,7 @@ from truebox.cluster.job import Job, as_options, fitting, live_nodes
 from truebox.cluster.node import Node, Page
 from truebox.errors import BadInput, Crashed, TrueboxError, Unavailable
 from truebox.pipeline.worker import PARTING_SECONDS
-from truebox.plan import Ran
+from truebox.plan import RuntimeInfo
 
 if TYPE_CHECKING:
     from truebox.cluster.session import Cluster
@@ -65,7 +65,7 @@ class Actors:
         self._counted = -math.inf
         self._served = self._heard = time.monotonic()
         self._said: set[str] = set()
-        self._ran: Ran | None = None
+        self._ran: RuntimeInfo | None = None
 
     def __enter__(self) -> Self:
         try:
@@ -86,11 +86,11 @@ class Actors:
         return [actor for actor in self.all if actor.state == "ready"]
 
     @property
-    def ran(self) -> Ran:
+    def ran(self) -> RuntimeInfo:
         for actor in self.ready if self._ran is None else ():
             with suppress(RayError):
                 return ray.get(actor.handle.ran.remote())
-        return self._ran or Ran(self._job.plan.runtime)
+        return self._ran or RuntimeInfo(self._job.plan.runtime)
 
     def answers(self, timeout: float) -> Iterator[tuple[Actor, Any, Page | None]]:
         """Each page that has come, with its call's purpose. None is a death, and the actor's `calls` are lost."""

@@ -17,7 +17,7 @@ from truebox.formats.filesystems import require_extra
 from truebox.media.images import check_pixels
 from truebox.media.sources import Item
 from truebox.overrides import Overrides
-from truebox.pipeline.streak import Streak
+from truebox.pipeline.circuit_breaker import CircuitBreaker
 from truebox.pipeline.subject import RUN_CONF, Settings
 from truebox.pipeline.worker import Worker
 from truebox.subjects.resolve import resolve
@@ -48,7 +48,7 @@ class BatchDetector:
     ) -> None:
         require_extra("BatchDetector", "pyarrow")
         job = bundle if isinstance(bundle, Job) else _job(bundle, Settings(conf, iou, batch))
-        self._column, self._masks, self._streak = column, job.plan.recipe.masks is not None, Streak()
+        self._column, self._masks, self._breaker = column, job.plan.recipe.masks is not None, CircuitBreaker()
         self._worker = Worker()
         try:
             self._loaded = Loaded(job, self._worker)
@@ -96,7 +96,7 @@ class BatchDetector:
             )
         images = batch[column] if isinstance(batch, Mapping) else [cell.as_py() for cell in batch[column]]
         results = self._loaded.images([_item(index, image) for index, image in enumerate(images)])
-        found = tables.table([tables.row(self._streak.count(result)) for result in results], self._masks)
+        found = tables.table([tables.row(self._breaker.count(result)) for result in results], self._masks)
         columns = {name: batch[name] for name in names if name != column}
         columns |= {name: found[name].combine_chunks() for name in _ADDED}
         return columns if isinstance(batch, Mapping) else pa.table(columns)

@@ -9,23 +9,23 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from truebox.cluster.shipping import Cargo
+from truebox.cluster.shipping import ModelFiles
 from truebox.detect.listing import Listing
 from truebox.detect.remote import Stalled, with_deadline
 from truebox.errors import BadInput, Unavailable
 from truebox.formats.filesystems import is_address
 from truebox.media import depth
 from truebox.media.sources import Item
-from truebox.pipeline.models import Compiled, Planned
+from truebox.pipeline.models import NativeModel, OnnxModel
 from truebox.pipeline.subject import Running, Settings
-from truebox.pipeline.worker import TIMEOUT_VARIABLE, patience
+from truebox.pipeline.worker import TIMEOUT_VARIABLE, image_timeout
 from truebox.plan import Plan
-from truebox.subjects.bundled import Bundled
+from truebox.subjects.bundled import BundledModel
 from truebox.subjects.files import model_files
-from truebox.subjects.models import Resolved
+from truebox.subjects.models import LoadedSubject
 from truebox.targets import machine, target
 
-Model = Bundled | Planned | Compiled
+Model = BundledModel | OnnxModel | NativeModel
 Resources = Mapping[str, float]
 
 
@@ -38,35 +38,35 @@ class Job:
 
     model: Model
     settings: Settings
-    cargo: Cargo | None = None
+    cargo: ModelFiles | None = None
     shared: tuple[Path, ...] = ()
-    timeout: float = field(default_factory=patience)
+    timeout: float = field(default_factory=image_timeout)
     bit_depth: int | None = field(default_factory=depth.given)
 
     @classmethod
-    def of(cls, resolved: Resolved, settings: Settings, listing: Listing | None = None) -> Job:
+    def of(cls, resolved: LoadedSubject, settings: Settings, listing: Listing | None = None) -> Job:
         model = resolved.subject
         if not isinstance(model, Model):
             raise BadInput(f"{resolved.label} is not a model that Ray can run.", "Give a bundle or a model's file.")
-        if not isinstance(model, Bundled):
+        if not isinstance(model, BundledModel):
             model = replace(model, path=model.path.absolute())
         sample = next(filter(None, map(in_place, listing.first if listing else ())), None)
         return cls(model, settings, shared=(sample.parent,) if sample else ())
 
     @property
     def plan(self) -> Plan:
-        return self.model.bundle.compiled.plan if isinstance(self.model, Bundled) else self.model.plan
+        return self.model.bundle.compiled.plan if isinstance(self.model, BundledModel) else self.model.plan
 
     def packed(self) -> Job:
         """With the model's files in Ray's object store."""
-        if isinstance(self.model, Bundled):
+        if isinstance(self.model, BundledModel):
             bundle = self.model.bundle
-            return replace(self, cargo=Cargo.of(bundle.folder, bundle.manifest.files))
+            return replace(self, cargo=ModelFiles.of(bundle.folder, bundle.manifest.files))
         folder = self.model.path.parent
         names = [os.path.relpath(file, folder) for file in model_files(self.model.path)]
-        return replace(self, cargo=Cargo.of(folder, names))
+        return replace(self, cargo=ModelFiles.of(folder, names))
 
-    def here(self, cores: int | None, assigned: Mapping[str, Sequence[str]] | None) -> Confined:
+    def here(self, cores: int | None, assigned: Mapping[str, Sequence[str]] | None) -> CpuLimited:
         """The model as this actor is to open it. `assigned` are its devices, and None outside Ray."""
         os.environ[TIMEOUT_VARIABLE] = str(self.timeout)
         for folder in self.shared:
@@ -80,14 +80,14 @@ class Job:
                     "A file:// source must be mounted on every node. Give its plain path to have the files sent.",
                 )
         model, plan = self.model, self.plan.but(device=self._device(assigned))
-        if isinstance(model, Bundled):
+        if isinstance(model, BundledModel):
             folder = self.cargo.unpack() if self.cargo else model.bundle.folder
             compiled = replace(model.bundle.compiled, path=folder / model.bundle.compiled.path.name, plan=plan)
-            return Confined(
+            return CpuLimited(
                 replace(model, bundle=replace(model.bundle, folder=folder, compiled=compiled)), cores, self.bit_depth
             )
         folder = self.cargo.unpack() if self.cargo else model.path.parent
-        return Confined(replace(model, path=folder / model.path.name, plan=plan), cores, self.bit_depth)
+        return CpuLimited(replace(model, path=folder / model.path.name, plan=plan), cores, self.bit_depth)
 
     def needs(self, nodes: Sequence[Resources]) -> dict[str, float]:
         """An actor's resources, chosen to leave as few of these nodes' cores idle as can be."""
@@ -115,7 +115,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Confined:
+class CpuLimited:
     """A model that keeps to its actor's cores, of which Ray only keeps count."""
 
     model: Model

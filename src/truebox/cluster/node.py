@@ -23,7 +23,7 @@ from truebox.media.sources import Item
 from truebox.pipeline.isolated import Isolated
 from truebox.pipeline.ordered import ordered_map
 from truebox.pipeline.worker import Worker
-from truebox.plan import Ran
+from truebox.plan import RuntimeInfo
 from truebox.scratch import Scratch
 
 _READERS = 16
@@ -44,7 +44,7 @@ class Page(NamedTuple):
     frame: int | None
     seconds: float
     notes: list[tuple[int, str]]
-    ran: Ran | None
+    ran: RuntimeInfo | None
 
 
 class Loaded:
@@ -147,7 +147,7 @@ class Node(logging.Handler):
                 return self._page(results, result.frame + 1, started)
         return self._page(results, None, started)
 
-    def ran(self) -> Ran:
+    def ran(self) -> RuntimeInfo:
         return self._loaded.running.ran
 
     def stop(self) -> None:

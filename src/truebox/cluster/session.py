@@ -22,7 +22,7 @@ from truebox.scratch import Scratch
 if TYPE_CHECKING:
     from truebox.detect.listing import Listing
     from truebox.pipeline.subject import Running, Settings
-    from truebox.subjects.models import Resolved
+    from truebox.subjects.models import LoadedSubject
 
 _CONNECT_SECONDS = 5
 _FROM_A_NODE = "Run the command with --ray auto on one of the cluster's nodes, or through `ray job submit`."
@@ -40,7 +40,7 @@ class Cluster:
         self.is_local = address == "local"
         self._endpoint = None if address in ("local", "auto") else _endpoint(address)
 
-    def open(self, resolved: Resolved, listing: Listing, settings: Settings) -> Running:
+    def open(self, resolved: LoadedSubject, listing: Listing, settings: Settings) -> Running:
         from truebox.cluster.job import Job
 
         job = Job.of(resolved, settings, listing)
@@ -48,11 +48,11 @@ class Cluster:
         with ExitStack() as resources:
             resources.enter_context(self._joined())
             from truebox.cluster.actors import Actors
-            from truebox.cluster.spread import Spread, first_lots
+            from truebox.cluster.spread import RaySession, first_lots
 
             job = job if self.is_local else job.packed()
             actors = resources.enter_context(Actors(self, job, first_lots(listing)))
-            return Spread(actors, job, send_files=not self.is_local, resources=resources.pop_all())
+            return RaySession(actors, job, send_files=not self.is_local, resources=resources.pop_all())
 
     def knock(self, greet: bool = False) -> None:
         """Left to itself, Ray tries a closed port, or another program's, for minutes."""

@@ -17,7 +17,7 @@ from truebox.bundle.cache import cache_root
 from truebox.bundle.manifest import sha256
 from truebox.errors import Unavailable
 from truebox.media.sources import Item
-from truebox.pipeline.worker import patience
+from truebox.pipeline.worker import image_timeout
 from truebox.scratch import Scratch
 from truebox.staging import staged
 
@@ -41,10 +41,11 @@ def receive(pieces: Pieces, path: Path) -> None:
     with path.open("wb") as file:
         for piece in pieces:
             try:
-                file.write(ray.get(piece, timeout=patience()))
+                file.write(ray.get(piece, timeout=image_timeout()))
             except ray.exceptions.GetTimeoutError:
                 raise Unavailable(
-                    f"Ray's object store gave no answer in {patience():g} s.", "Check the network between the nodes."
+                    f"Ray's object store gave no answer in {image_timeout():g} s.",
+                    "Check the network between the nodes.",
                 ) from None
 
 
@@ -56,14 +57,14 @@ class Sent(Item):
 
 
 @dataclass(frozen=True)
-class Cargo:
+class ModelFiles:
     """A folder called `name`. `files` gives each one's SHA-256 and pieces."""
 
     name: str
     files: dict[str, tuple[str, Pieces]]
 
     @classmethod
-    def of(cls, folder: Path, names: Iterable[str]) -> Cargo:
+    def of(cls, folder: Path, names: Iterable[str]) -> ModelFiles:
         return cls(
             folder.resolve().name or "model", {name: (sha256(folder / name), send(folder / name)) for name in names}
         )

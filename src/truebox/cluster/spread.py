@@ -22,9 +22,9 @@ from truebox.detect.listing import Listing
 from truebox.detections import Result
 from truebox.formats.filesystems import gist
 from truebox.media.sources import Item
-from truebox.pipeline.streak import Streak
+from truebox.pipeline.circuit_breaker import CircuitBreaker
 from truebox.pipeline.subject import Running, Settings
-from truebox.plan import Ran
+from truebox.plan import RuntimeInfo
 
 _FIRST_LOT, _LARGEST_LOT, _LOT_SECONDS, _LOT_BYTES = 8, 1024, 1.0, 2**24
 _QUEUED, _AHEAD = 2, 24  # lots for each actor: sent to it; and done, while an earlier one is not
@@ -74,7 +74,7 @@ class Lot:
         self._spool.close()
 
 
-class Spread(Running):
+class RaySession(Running):
     """With `send_files`, the nodes are not trusted to have the files that were named by a plain path."""
 
     def __init__(self, actors: Actors, job: Job, send_files: bool, resources: ExitStack) -> None:
@@ -85,7 +85,7 @@ class Spread(Running):
         self._again: deque[Lot] = deque()
 
     @property
-    def ran(self) -> Ran:
+    def ran(self) -> RuntimeInfo:
         return self._actors.ran
 
     def close(self) -> None:
@@ -95,14 +95,14 @@ class Spread(Running):
 
     def stream(self, items: Iterable[Item], settings: Settings) -> Iterator[Result]:
         """The settings are the job's."""
-        new, streak = self._cut(items), Streak()
+        new, breaker = self._cut(items), CircuitBreaker()
         if (first := next(new, None)) is None:
             return
         self._lots.append(first)
         self._again.append(first)
         while self._deal(new) or self._lots:
             results = self._lots[0].take() if self._lots else None
-            yield from map(streak.count, results or ())
+            yield from map(breaker.count, results or ())
             if results is None and self._lots and not self._lots[0].items:
                 self._lots.popleft().close()
                 continue

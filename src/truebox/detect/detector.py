@@ -16,12 +16,12 @@ from truebox.errors import BadInput
 from truebox.media.sources import Item, Source, expand
 from truebox.overrides import Overrides, Reading
 from truebox.pipeline.isolated import Isolated
-from truebox.pipeline.models import Planned
+from truebox.pipeline.models import OnnxModel
 from truebox.pipeline.pipeline import Pipeline
 from truebox.pipeline.subject import RUN_CONF, Running, Settings
 from truebox.pipeline.worker import Worker
 from truebox.subjects.choice import MOST_IMAGES
-from truebox.subjects.models import Resolved
+from truebox.subjects.models import LoadedSubject
 from truebox.subjects.resolve import resolve, warn_of_unused
 
 log = logging.getLogger("truebox")
@@ -117,13 +117,13 @@ def load(
 
 def resolve_alone(
     written: str | os.PathLike[str], overrides: Overrides, items: Sequence[Item], worker: Worker | None
-) -> Resolved:
+) -> LoadedSubject:
     """Resolves a subject that is to run with no gate, and logs its recipe."""
     resolved = resolve(written, overrides, items, worker)
     if resolved.signature is None and (overrides.family or overrides.recipe):
         raise BadInput(f"{resolved.label} has no recipe to replace.", "--family and --recipe are for a bare model.")
     warn_of_unused(overrides, [resolved])
-    if isinstance(resolved.subject, Planned) and resolved.precision == "int8" and not resolved.is_quantised:
+    if isinstance(resolved.subject, OnnxModel) and resolved.precision == "int8" and not resolved.is_quantised:
         raise BadInput(
             f"{resolved.subject.path} is a float model, and int8 needs calibrating and checking.",
             "Make a bundle with `truebox build --precision int8`.",

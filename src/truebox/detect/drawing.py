@@ -14,7 +14,7 @@ from truebox.media.drawings import is_drawing, write_errors
 from truebox.media.sources import Item
 from truebox.outputs.guard import not_ours, protect
 from truebox.outputs.locks import LOCK, locked
-from truebox.pipeline.worker import Died, Worker, patience
+from truebox.pipeline.worker import Worker, WorkerCrashed, image_timeout
 
 if TYPE_CHECKING:
     from truebox.media.draw import Drawer
@@ -73,8 +73,8 @@ class Drawing:
                 for file in self._replaceable.pop(item.stem, ()):
                     file.unlink(missing_ok=True)
         try:
-            self._worker.call(_write, self._folder, item, result, timeout=patience())
-        except Died as death:
+            self._worker.call(_write, self._folder, item, result, timeout=image_timeout())
+        except WorkerCrashed as death:
             self.lost.add(item.source)
             logging.getLogger("truebox").warning("%s was not drawn. %s", result.label, death.message)
 
@@ -82,7 +82,7 @@ class Drawing:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        with self._worker, contextlib.suppress(*((Died,) if kind else ())):
+        with self._worker, contextlib.suppress(*((WorkerCrashed,) if kind else ())):
             self._worker.call(_close)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path, PurePath
 from truebox.detect import remote
 from truebox.errors import BadInput
 from truebox.formats.filesystems import is_address, local_path
-from truebox.formats.seen import Done, Seen
+from truebox.formats.resume import CompletedSources, SourceSet
 from truebox.media.folders import VIDEO_SUFFIXES, find, is_video
 from truebox.media.sources import Item, Stems
 from truebox.scratch import Scratch
@@ -59,7 +59,7 @@ class Listing:
         """How many results there will be, if that is known."""
         return None if self.rest or any(item.is_video for item in self.first) else len(self.first)
 
-    def without(self, done: Done) -> Listing:
+    def without(self, done: CompletedSources) -> Listing:
         def remaining(items: Iterable[Item]) -> Iterator[Item]:
             for item in items:
                 if (item.source, None) not in done:
@@ -86,7 +86,7 @@ class Listing:
 
 
 def _items(sources: Sequence[str], addresses: bool) -> Iterator[Item]:
-    stems, seen = Stems(Seen()), Seen()
+    stems, seen = Stems(SourceSet()), SourceSet()
     for source in sources:
         for name, relative, path in _find(source, addresses):
             stem = stems.claim(relative)

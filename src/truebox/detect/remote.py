@@ -14,7 +14,7 @@ from truebox.errors import BadInput, TrueboxError
 from truebox.formats.filesystems import gist, locate
 from truebox.media.folders import SUFFIXES, WILDCARD, after
 from truebox.media.sources import Item
-from truebox.pipeline.worker import TIMEOUT_VARIABLE, patience
+from truebox.pipeline.worker import TIMEOUT_VARIABLE, image_timeout
 
 T = TypeVar("T")
 _PAUSES = (0.5, 2.0, 8.0)  # seconds between tries
@@ -45,7 +45,7 @@ def with_deadline(function: Callable[..., T], *arguments: Any, timeouts: int = 1
         except Exception as error:
             answer.set_exception(error)
 
-    seconds = timeouts * patience()
+    seconds = timeouts * image_timeout()
     threading.Thread(target=call, name="truebox-read", daemon=True).start()
     if not wait([answer], seconds).done:
         raise Stalled(f"no answer in {seconds:g} s; {TIMEOUT_VARIABLE} sets how long to wait")

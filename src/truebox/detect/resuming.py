@@ -14,7 +14,7 @@ from truebox.outputs.guard import sha256
 from truebox.overrides import Overrides
 from truebox.pipeline.subject import Running, Settings
 from truebox.subjects.files import model_files, side_files
-from truebox.subjects.models import Resolved
+from truebox.subjects.models import LoadedSubject
 from truebox.subjects.resolve import parse
 from truebox.targets import owner_of
 
@@ -22,7 +22,7 @@ _IN_THE_RECIPE = ("family", "recipe", "labels")
 _PERMISSIONS = ("python", "trust_code")
 
 
-def identity(resolved: Resolved, running: Running, settings: Settings, overrides: Overrides) -> dict[str, object]:
+def identity(resolved: LoadedSubject, running: Running, settings: Settings, overrides: Overrides) -> dict[str, object]:
     """What must be the same for two runs to be parts of one. A new field of `Overrides` is compared by default."""
     path, runtime_name, precision = parse(resolved.label)
     files = [path / MANIFEST] if is_bundle(path) else model_files(resolved.label)

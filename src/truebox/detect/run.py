@@ -26,16 +26,16 @@ from truebox.outputs.guard import input_in_the_way
 from truebox.pipeline.isolated import Isolated
 from truebox.pipeline.subject import Running, Settings
 from truebox.pipeline.worker import Worker
-from truebox.plan import Ran
+from truebox.plan import RuntimeInfo
 from truebox.subjects.choice import MOST_IMAGES
 from truebox.subjects.files import inputs_of
-from truebox.subjects.models import Overrides, Resolved
+from truebox.subjects.models import LoadedSubject, Overrides
 from truebox.subjects.resolve import parse, surprises
 
 log = logging.getLogger("truebox")
 _ERRORS_SHOWN = 10
 
-Elsewhere = Callable[[Resolved, Listing, Settings], Running]
+Elsewhere = Callable[[LoadedSubject, Listing, Settings], Running]
 """Opens a subject on other machines, which can also read sources at an address."""
 
 
@@ -48,7 +48,7 @@ class Summary:
     failed: int
     resumed: int
     seconds: float
-    ran: Ran
+    ran: RuntimeInfo
 
 
 def run(

@@ -15,15 +15,15 @@ import numpy as np
 import onnx_ir as ir
 
 from truebox.detections import Result
-from truebox.errors import BadInput, Refused
+from truebox.errors import BackendError, BadInput
 from truebox.graph import edit, rewrites
 from truebox.graph.draft import Draft
 from truebox.media.images import read_picture
 from truebox.media.sources import Item
-from truebox.pipeline.models import Planned, compile_reference
+from truebox.pipeline.models import OnnxModel, compile_reference
 from truebox.pipeline.pipeline import Pipeline
 from truebox.pipeline.subject import LOW_CONF, Running, Settings, Subject
-from truebox.plan import Ran, Step
+from truebox.plan import RuntimeInfo, Step
 from truebox.recipe import Recipe
 from truebox.repair.change import Change, changed_recipe
 from truebox.targets.interface import Engine
@@ -36,7 +36,7 @@ _REMEMBERED = 16
 
 
 @dataclass(frozen=True)
-class Adapted:
+class PatchedModel:
     base: Subject
     changes: tuple[Change, ...]
 
@@ -97,7 +97,7 @@ class _Wrapper(Engine):
         self.engine, self.inputs, self.outputs = engine, engine.inputs, engine.outputs
 
     @property
-    def ran(self) -> Ran:
+    def ran(self) -> RuntimeInfo:
         return self.engine.ran
 
 
@@ -152,8 +152,8 @@ class _AnySize(_Wrapper):
             size = inputs[pre.tensor].shape[sides]
             if size == declared or not declared or None in declared:
                 return own(inputs)
-            if not isinstance(self._base, Planned):
-                raise Refused("The model is compiled for another size.")
+            if not isinstance(self._base, OnnxModel):
+                raise BackendError("The model is compiled for another size.")
             if size not in self._resized:
                 resized = replace(self._base, plan=self._base.plan.then("resize", height=size[0], width=size[1]))
                 with resized.open() as pipeline:

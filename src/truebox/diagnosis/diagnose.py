@@ -8,18 +8,18 @@ from pathlib import Path
 from truebox.diagnosis.case import NO_MODEL, Case, misnamed
 from truebox.diagnosis.pairing import require_one_model, wrong_slots
 from truebox.diagnosis.result import Diagnosis
-from truebox.subjects.bundled import Bundled
-from truebox.subjects.models import Resolved
+from truebox.subjects.bundled import BundledModel
+from truebox.subjects.models import LoadedSubject
 from truebox.targets import own_targets
-from truebox.trial.lab import Lab
+from truebox.trial.evaluator import Evaluator
 from truebox.trial.soundness import batch_sizes
 from truebox.trial.verify import try_pair
 
 
 def diagnose_pair(
-    lab: Lab,
-    reference: Resolved,
-    candidate: Resolved,
+    evaluator: Evaluator,
+    reference: LoadedSubject,
+    candidate: LoadedSubject,
     batches: Sequence[int] = (),
     output: Path | None = None,
     build_command: str | None = None,
@@ -28,9 +28,9 @@ def diagnose_pair(
     if build_command is not None:
         for target in own_targets():
             target.check_build_command(build_command, reference, candidate)
-    trial = try_pair(lab, reference, candidate, batches)
+    trial = try_pair(evaluator, reference, candidate, batches)
     verdict = trial.verdict
-    agrees = (verdict.agreement or 0) >= lab.rules.min_agreement and verdict.broken in ((), ("names",))
+    agrees = (verdict.agreement or 0) >= evaluator.rules.min_agreement and verdict.broken in ((), ("names",))
     if agrees and (causes := misnamed(trial)):
         return Diagnosis(trial, causes, fix_note="Give the right names with --labels." if output else None)
     if agrees or "undeclared cut" in verdict.doubts:
@@ -39,10 +39,10 @@ def diagnose_pair(
         return Diagnosis(trial, fix_note="These images show no fault to repair." if output else None)
 
     require_one_model(reference, candidate)
-    if isinstance(candidate.subject, Bundled):  # its graph is searched as a plain one, at the bundle's batch sizes
+    if isinstance(candidate.subject, BundledModel):  # its graph is searched as a plain one, at the bundle's batch sizes
         batches = sorted({*batches, *batch_sizes(candidate.subject)})
-    case = Case(lab, reference, candidate, trial, batches, output, build_command)
-    if not case.sides[1].runs and (slots := wrong_slots(trial, lab.rules)):
+    case = Case(evaluator, reference, candidate, trial, batches, output, build_command)
+    if not case.sides[1].runs and (slots := wrong_slots(trial, evaluator.rules)):
         return Diagnosis(trial, (slots,), fix_note=NO_MODEL if output else None)
     for target in own_targets():
         if (diagnosis := target.diagnose(case)) is not None:

@@ -9,19 +9,19 @@ from typing import TypeAlias
 import numpy as np
 
 from truebox.detections import Detections, Result
-from truebox.diagnosis.adapted import Adapted, screen
+from truebox.diagnosis.adapted import PatchedModel, screen
 from truebox.errors import TrueboxError
 from truebox.gate.rules import judge
-from truebox.gate.verdict import Observed, Rules, Verdict
-from truebox.pipeline.models import Planned
-from truebox.pipeline.saved import Saved
+from truebox.gate.verdict import Predictions, Rules, Verdict
+from truebox.pipeline.models import OnnxModel
+from truebox.pipeline.saved import SavedSubject
 from truebox.pipeline.subject import LOW_CONF, Subject
 from truebox.placement import place
 from truebox.recipe import Preprocessing, Recipe
-from truebox.repair.bench import Reading, Setup
 from truebox.repair.change import Change, changed_plan, changed_recipe
+from truebox.repair.context import QuickScore, RepairSetup
 from truebox.repair.distance import distance
-from truebox.trial.lab import Trial
+from truebox.trial.evaluator import Trial
 
 Changes: TypeAlias = tuple[Change, ...]
 
@@ -31,7 +31,7 @@ EXACT = 0.02
 
 
 @dataclass(frozen=True)
-class Party:
+class TrialSide:
     """One side of the trial. Saved results have no recipe."""
 
     subject: Subject
@@ -39,34 +39,36 @@ class Party:
 
     @property
     def runs(self) -> bool:
-        return not isinstance(self.subject, Saved)
+        return not isinstance(self.subject, SavedSubject)
 
 
 class Experiments:
     """`silencing` collects the faults under which the reference, like the candidate, detects nothing."""
 
-    def __init__(self, setup: Setup, reference: Party, candidate: Party, trial: Trial) -> None:
+    def __init__(self, setup: RepairSetup, reference: TrialSide, candidate: TrialSide, trial: Trial) -> None:
         self.setup, self.reference, self.candidate, self.trial = setup, reference, candidate, trial
-        self._conf = LOW_CONF if is_quiet(trial, setup.lab.rules) and not candidate.runs else setup.lab.rules.conf
+        self._conf = (
+            LOW_CONF if is_quiet(trial, setup.evaluator.rules) and not candidate.runs else setup.evaluator.rules.conf
+        )
         self.silencing: list[Change] = []
-        self._runs: dict[tuple[bool, str], Observed] = {}
+        self._runs: dict[tuple[bool, str], Predictions] = {}
 
     def subject(self, changes: Changes, on_reference: bool = False) -> Subject:
         base = (self.reference if on_reference else self.candidate).subject
         if not (own := _run_by(changes, on_reference)):
             return base
-        return changed_plan(base, own) if isinstance(base, Planned) and not on_reference else Adapted(base, own)
+        return changed_plan(base, own) if isinstance(base, OnnxModel) and not on_reference else PatchedModel(base, own)
 
-    def read(self, changes: Changes) -> Reading:
+    def read(self, changes: Changes) -> QuickScore:
         if self.candidate.runs and not any(change.on_reference or change.retouch for change in changes):
             return self.setup.read(self.subject(changes))
         try:
             sides = self._retouched(changes, self._observe(changes, True), self._observe(changes, False))
         except TrueboxError as error:
-            return Reading(2.0, symptom="refused", message=error.message)
-        rules = self.setup.lab.rules
+            return QuickScore(2.0, symptom="refused", message=error.message)
+        rules = self.setup.evaluator.rules
         sound = any(not result.error for result in sides[0].results)
-        return Reading(distance(*sides, self._conf), (judge(*sides, rules).agreement or 0) if sound else 0)
+        return QuickScore(distance(*sides, self._conf), (judge(*sides, rules).agreement or 0) if sound else 0)
 
     def rank(self, changes: Changes, guesses: Sequence[Change]) -> list[tuple[float, Change]]:
         """The guesses, all for one side, that do best when added to `changes`, with their distances."""
@@ -92,30 +94,32 @@ class Experiments:
 
     def gate(self, changes: Changes) -> Verdict:
         """The whole gate, on every image."""
-        lab, trial = self.setup.lab, self.trial
+        evaluator, trial = self.setup.evaluator, self.trial
         if _run_by(changes, False):
-            trial = lab.trial(self.setup.reference, self.subject(changes), self.setup.batches, "Confirming a cause")
+            trial = evaluator.trial(
+                self.setup.reference, self.subject(changes), self.setup.batches, "Confirming a cause"
+            )
         if not any(change.on_reference or change.retouch for change in changes):
             return trial.verdict
         trusted = trial.reference
         if _run_by(changes, True):
-            trusted = lab.observe(self.subject(changes, True), trial.indices, "Confirming a cause")
+            trusted = evaluator.observe(self.subject(changes, True), trial.indices, "Confirming a cause")
         # An experiment is about the detections that there are, and not about their names or what was left out.
         sides = self._retouched(changes, trusted, trial.candidate)
         ours, theirs = (replace(side, names=(), missing=(), cut_inferred=False) for side in sides)
-        verdict = judge(ours, theirs, lab.rules)
+        verdict = judge(ours, theirs, evaluator.rules)
         return verdict.unsound(*trial.verdict.failures)
 
     def _screen(self, changes: Changes, guesses: Sequence[Change], count: int) -> list[list[Result] | None]:
-        on_reference, lab = guesses[0].on_reference, self.setup.lab
+        on_reference, evaluator = guesses[0].on_reference, self.setup.evaluator
         base = self.subject(changes, on_reference)
         earlier: Changes = ()
-        if isinstance(base, Adapted):
+        if isinstance(base, PatchedModel):
             earlier, base = base.changes, base.base
         options = [(*earlier, guess) for guess in guesses]
-        return lab.open(base).call(screen, base, options, lab.sample.pick(self.setup.indices[:count]))
+        return evaluator.open(base).call(screen, base, options, evaluator.sample.pick(self.setup.indices[:count]))
 
-    def _observe(self, changes: Changes, on_reference: bool) -> Observed:
+    def _observe(self, changes: Changes, on_reference: bool) -> Predictions:
         indices = self.setup.indices
         if not (own := _run_by(changes, on_reference)):
             if on_reference:
@@ -126,13 +130,13 @@ class Experiments:
             self._runs[key] = self.setup.observe(self.subject(changes, on_reference), indices)
         return self._runs[key]
 
-    def _distance(self, changes: Changes, ours: Observed, theirs: Observed) -> float:
+    def _distance(self, changes: Changes, ours: Predictions, theirs: Predictions) -> float:
         return distance(*self._retouched(changes, ours, theirs), self._conf)
 
-    def _silent(self, side: Observed) -> bool:
-        return not any(r.error or (r.detections.scores >= self.setup.lab.rules.conf).any() for r in side.results)
+    def _silent(self, side: Predictions) -> bool:
+        return not any(r.error or (r.detections.scores >= self.setup.evaluator.rules.conf).any() for r in side.results)
 
-    def _retouched(self, changes: Changes, ours: Observed, theirs: Observed) -> tuple[Observed, Observed]:
+    def _retouched(self, changes: Changes, ours: Predictions, theirs: Predictions) -> tuple[Predictions, Predictions]:
         on_reference = self.reference.recipe is not None
         recipe = self.reference.recipe or self.candidate.recipe
         pre = changed_recipe(recipe, _run_by(changes, on_reference)).preprocessing if recipe else _UNPLACED
@@ -154,7 +158,7 @@ def _run_by(changes: Changes, on_reference: bool) -> Changes:
     return tuple(change for change in changes if change.on_reference == on_reference and change.needs_a_run)
 
 
-def _retouch(side: Observed, change: Change, pre: Preprocessing) -> Observed:
+def _retouch(side: Predictions, change: Change, pre: Preprocessing) -> Predictions:
     if (retouch := change.retouch) is None:
         return side
     results = [

@@ -11,7 +11,7 @@ from pathlib import Path
 from truebox.bundle.manifest import Machine
 from truebox.bundle.write import write_bundle
 from truebox.diagnosis.experiments import Experiments
-from truebox.diagnosis.search import Lead
+from truebox.diagnosis.search import Hypothesis
 from truebox.errors import BadInput, TrueboxError
 from truebox.families.metadata import RECIPE_KEY
 from truebox.gate.rules import judge
@@ -20,16 +20,16 @@ from truebox.graph.files import save_graph
 from truebox.graph.local_paths import shareable_recipe
 from truebox.outputs import kinds
 from truebox.outputs.guard import claim, claim_model, onnx_name, writing
-from truebox.pipeline.models import Compiled, Planned
+from truebox.pipeline.models import NativeModel, OnnxModel
 from truebox.pipeline.subject import Subject
 from truebox.pipeline.worker import Worker
-from truebox.repair.bench import Setup, scratch_file
 from truebox.repair.change import changed_recipe
-from truebox.subjects.bundled import Bundled
-from truebox.subjects.models import Overrides, Resolved
+from truebox.repair.context import RepairSetup, scratch_file
+from truebox.subjects.bundled import BundledModel
+from truebox.subjects.models import LoadedSubject, Overrides
 from truebox.subjects.resolve import parse
 from truebox.targets import owner_of, runtime, target
-from truebox.trial.keeping import record_canaries
+from truebox.trial.saving import record_canaries
 
 
 @contextmanager
@@ -63,15 +63,15 @@ def papers_of(engine: Path) -> Path:
 
 
 def write_repair(
-    experiments: Experiments, lead: Lead, reference: Resolved, candidate: Resolved, output: Path
+    experiments: Experiments, hypothesis: Hypothesis, reference: LoadedSubject, candidate: LoadedSubject, output: Path
 ) -> tuple[bool, str]:
     """Whether it was written, and a sentence on what it earned."""
     note = "The candidate is compiled, and this repair needs its graph. Diagnose the ONNX file that it was made from."
     try:
-        for repaired in _forms(experiments, lead, reference, candidate, output):
+        for repaired in _forms(experiments, hypothesis, reference, candidate, output):
             verdict = on_unseen_images(experiments.setup, repaired)
             if verdict:
-                what = write(repaired, candidate, verdict, output, experiments.setup.lab.worker)
+                what = write(repaired, candidate, verdict, output, experiments.setup.evaluator.worker)
                 return (
                     True,
                     f"The repaired {what} passes, with agreement {verdict.agreement:.3f} on {verdict.images} "
@@ -84,35 +84,40 @@ def write_repair(
 
 
 def _forms(
-    experiments: Experiments, lead: Lead, reference: Resolved, candidate: Resolved, output: Path
-) -> Iterator[Planned | Compiled]:
+    experiments: Experiments, hypothesis: Hypothesis, reference: LoadedSubject, candidate: LoadedSubject, output: Path
+) -> Iterator[OnnxModel | NativeModel]:
     """A bare graph, read as `verify` will read it, if that can hold the repair; then a bundle."""
-    lab, subject = experiments.setup.lab, experiments.subject(lead.changes)
-    if isinstance(subject, Planned):
+    evaluator, subject = experiments.setup.evaluator, experiments.subject(hypothesis.changes)
+    if isinstance(subject, OnnxModel):
         plan = subject.plan
         as_graph = not (output.is_dir() or is_native(output))
-        if isinstance(candidate.subject, Planned) and not any(c.plan for c in lead.changes) and as_graph:
-            path = scratch_file(lab).with_name(onnx_name(output))
-            lab.worker.call(_save, subject, path)
+        if isinstance(candidate.subject, OnnxModel) and not any(c.plan for c in hypothesis.changes) and as_graph:
+            path = scratch_file(evaluator).with_name(onnx_name(output))
+            evaluator.worker.call(_save, subject, path)
             precision = "" if plan.precision == "int8" else f":{plan.precision}"
-            written = lab.resolve(f"{path}@{plan.runtime}{precision}", Overrides(), like=reference).subject
-            assert isinstance(written, Planned)
+            written = evaluator.resolve(f"{path}@{plan.runtime}{precision}", Overrides(), like=reference).subject
+            assert isinstance(written, OnnxModel)
             yield written
-            if not any(change.recipe for change in lead.changes):
+            if not any(change.recipe for change in hypothesis.changes):
                 return
-        if is_native(output) and any(change.recipe for change in lead.changes):
+        if is_native(output) and any(change.recipe for change in hypothesis.changes):
             raise BadInput("It changes the recipe, which a plain engine cannot hold.", "Give -o fixed.truebox.")
-        if not lab.worker.call(_deploys, plan.runtime):
-            raise BadInput("It is a setting of the simulation.", "Keep the same nodes in fp32 on the device.")
-        yield lab.worker.call(subject.compile, scratch_file(lab).parent)
-    elif isinstance(bundled := candidate.subject, Bundled) and not any(change.steps for change in lead.changes):
+        if not evaluator.worker.call(_deploys, plan.runtime):
+            raise BadInput(
+                "The repair is a setting of the simulated runtime, which cannot be deployed.",
+                "Keep the same nodes in fp32 on the device.",
+            )
+        yield evaluator.worker.call(subject.compile, scratch_file(evaluator).parent)
+    elif isinstance(bundled := candidate.subject, BundledModel) and not any(
+        change.steps for change in hypothesis.changes
+    ):
         compiled = bundled.bundle.compiled
-        folder = scratch_file(lab).parent
+        folder = scratch_file(evaluator).parent
         for path in compiled.path.parent.glob(f"{compiled.path.stem}.*"):
             shutil.copy(path, folder)
-        plan = compiled.plan.but(recipe=changed_recipe(compiled.plan.recipe, lead.changes))
-        yield Compiled(
-            folder / compiled.path.name, plan, changed_recipe(compiled.recipe, lead.changes), compiled.changes
+        plan = compiled.plan.but(recipe=changed_recipe(compiled.plan.recipe, hypothesis.changes))
+        yield NativeModel(
+            folder / compiled.path.name, plan, changed_recipe(compiled.recipe, hypothesis.changes), compiled.changes
         )
 
 
@@ -120,30 +125,32 @@ def _deploys(runtime_name: str) -> bool:
     return runtime(runtime_name).support().deploys
 
 
-def _save(subject: Planned, path: Path) -> None:
+def _save(subject: OnnxModel, path: Path) -> None:
     draft, _ = subject.draft()
     draft.model.metadata_props[RECIPE_KEY] = shareable_recipe(draft.recipe).model_dump_json()
     save_graph(draft.model, path)
 
 
-def on_unseen_images(setup: Setup, repaired: Subject) -> Verdict:
+def on_unseen_images(setup: RepairSetup, repaired: Subject) -> Verdict:
     """It must pass on all the images too, as it will have to for `verify`."""
-    trial = setup.lab.trial(setup.reference, repaired, setup.batches, "Proving the repair")
+    trial = setup.evaluator.trial(setup.reference, repaired, setup.batches, "Proving the repair")
     unseen = [row for row, index in enumerate(trial.indices) if index not in setup.used]
     if not trial.verdict:
         return trial.verdict
     if not unseen:
         return replace(trial.verdict, verdict="inconclusive", reasons=("The search used them all. Add more images.",))
-    return judge(trial.reference.pick(unseen), trial.candidate.pick(unseen), setup.lab.rules)
+    return judge(trial.reference.pick(unseen), trial.candidate.pick(unseen), setup.evaluator.rules)
 
 
-def write(repaired: Planned | Compiled, candidate: Resolved, verdict: Verdict, output: Path, worker: Worker) -> str:
-    if isinstance(repaired, Compiled) and is_native(output):
+def write(
+    repaired: OnnxModel | NativeModel, candidate: LoadedSubject, verdict: Verdict, output: Path, worker: Worker
+) -> str:
+    if isinstance(repaired, NativeModel) and is_native(output):
         with writing(output, kinds.REPAIR) as draft:
             shutil.copyfile(repaired.path, draft)
         return "engine"
-    if isinstance(repaired, Compiled):
-        source = candidate.subject.path if isinstance(candidate.subject, Planned) else repaired.path
+    if isinstance(repaired, NativeModel):
+        source = candidate.subject.path if isinstance(candidate.subject, OnnxModel) else repaired.path
         machine = Machine.here(repaired.plan.runtime)
         write_bundle(output, repaired, source, verdict.to_json(), machine, record_canaries(repaired, worker))
         return "bundle"

@@ -12,21 +12,21 @@ from truebox.detections import Result
 from truebox.diagnosis.result import Cause
 from truebox.errors import BadInput
 from truebox.gate.rules import judge
-from truebox.gate.verdict import Observed, Rules
+from truebox.gate.verdict import Predictions, Rules
 from truebox.graph import edit
-from truebox.pipeline.models import Planned, read_graph
+from truebox.pipeline.models import OnnxModel, read_graph
 from truebox.repair.distance import distance
-from truebox.subjects.models import Resolved
-from truebox.trial.lab import Trial
+from truebox.subjects.models import LoadedSubject
+from truebox.trial.evaluator import Trial
 
 _BATCHES = (2, 3, 4, 5, 6, 8, 16, 32)
 _WEIGHTS = 256  # elements, from which a constant is taken to be learned
 _EVAL = "Diagnosis compares two forms of one model. To compare two models, use `truebox eval --baseline`."
 
 
-def require_one_model(reference: Resolved, candidate: Resolved) -> None:
+def require_one_model(reference: LoadedSubject, candidate: LoadedSubject) -> None:
     """Conversion changes a network's nodes, names and types, and leaves the sizes of its weights."""
-    if isinstance(reference.subject, Planned) and isinstance(candidate.subject, Planned):
+    if isinstance(reference.subject, OnnxModel) and isinstance(candidate.subject, OnnxModel):
         ours, theirs = _weight_sizes(reference.subject.path), _weight_sizes(candidate.subject.path)
         if 2 * sum(size * count for size, count in (ours & theirs).items()) < min(_total(ours), _total(theirs)):
             raise BadInput(
@@ -86,7 +86,7 @@ def require_same_images(trial: Trial, rules: Rules) -> None:
         )
 
 
-def _classes(side: Observed, conf: float) -> list[Counter[int]]:
+def _classes(side: Predictions, conf: float) -> list[Counter[int]]:
     return [Counter(r.detections.class_ids[r.detections.scores >= conf].tolist()) for r in side.results]
 
 

@@ -17,8 +17,8 @@ from truebox.frameworks.sources import KINDS, ModelSource, is_source, source_of
 from truebox.outputs import kinds
 from truebox.outputs.guard import claim, claim_model, writing
 from truebox.overrides import Overrides, Written
-from truebox.subjects.models import Resolved
-from truebox.trial.lab import Lab
+from truebox.subjects.models import LoadedSubject
+from truebox.trial.evaluator import Evaluator
 
 FORMATS = ("onnx", "paddle")
 
@@ -55,17 +55,17 @@ def deliver(proving: Proving, output: Path, to: str) -> Export:
     return replace(made, output=output)
 
 
-def resolve_graph(lab: Lab, written: Written, overrides: Overrides) -> Resolved:
-    """`lab.resolve`, for a job that needs a graph: a model in a framework is exported first, into the lab's scratch.
+def resolve_graph(evaluator: Evaluator, written: Written, overrides: Overrides) -> LoadedSubject:
+    """Reads a subject for a job that needs a graph. A model in a framework is exported first, into a scratch folder.
 
     The notes say what the export proved, since the job's reference is then the graph. Its time is not the job's.
     """
     if not is_source(os.fspath(written)):
-        return lab.resolve(written, overrides)
+        return evaluator.resolve(written, overrides)
     started = time.monotonic()
     name = Path(os.fspath(written).rpartition(".py:")[0] or written).absolute().stem
-    output = lab.scratch / "exported" / f"{name}.onnx"
-    proving = Proving(lab, checked(written, output, "onnx", None, overrides), overrides)
+    output = evaluator.scratch / "exported" / f"{name}.onnx"
+    proving = Proving(evaluator, checked(written, output, "onnx", None, overrides), overrides)
     made = deliver(proving, output, "onnx")
     eager = proving.reference.ran
     assert made.verdict is not None
@@ -76,7 +76,7 @@ def resolve_graph(lab: Lab, written: Written, overrides: Overrides) -> Resolved:
         )
     proof = f"with agreement {made.verdict.agreement:.3f} on {made.verdict.images} images"
     what = f"an ONNX export of {Path(written).name}, which matches {eager} {proof}"
-    resolved = lab.resolve(output, Overrides())
-    lab.started += time.monotonic() - started
+    resolved = evaluator.resolve(output, Overrides())
+    evaluator.started += time.monotonic() - started
     notes = (f"The reference is {what}.", *proving.eager.notes, *resolved.notes)
     return replace(resolved, label=os.fspath(written), notes=notes, provenance=what)

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from truebox import __version__
-from truebox.errors import Declined, Refused
+from truebox.errors import BackendError, NotApplicable
 from truebox.families.metadata import RECIPE_KEY
 from truebox.frameworks.process import Facts
 from truebox.graph import edit, rewrites
@@ -32,10 +32,10 @@ def adopt(draft: Draft, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSp
     model = draft.model = edit.copy_of(draft.model)
     own, pre = {value.name for value in model.graph.inputs}, draft.recipe.preprocessing
     if pre.tensor not in own:
-        raise Refused("The graph does not depend on the image: the exporter took its outputs for constants.")
+        raise BackendError("The graph does not depend on the image: the exporter took its outputs for constants.")
     if not own <= {spec.name for spec in inputs} or len(model.graph.outputs) != len(outputs):
         ports = ", ".join(value.name or "" for value in (*model.graph.inputs, *model.graph.outputs))
-        raise Refused(f"The graph has other inputs or outputs than the eager model: {ports}.")
+        raise BackendError(f"The graph has other inputs or outputs than the eager model: {ports}.")
     wanted = {spec.name for spec in outputs}
     if [value.name for value in model.graph.outputs] != [spec.name for spec in outputs]:
         for value in list(edit.values_of(model.graph)):
@@ -60,20 +60,20 @@ def adopt(draft: Draft, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSp
 def polish(draft: Draft) -> list[str]:
     """Returns a sentence for each change that matters to the reader."""
     changes = []
-    with suppress(Declined):
-        changes.append(batch_nms.mend(draft.model))
+    with suppress(NotApplicable):
+        changes.append(batch_nms.repaired_plans(draft.model))
     rewrites.apply(draft, Step(name="simplify"))  # before narrowing, so that constants keep their own precision
     if _narrow(draft.model):
         changes.append("Made its float64 tensors fp32.")
     edit.infer_shapes(draft.model)
-    with suppress(Declined):
+    with suppress(NotApplicable):
         changes.append(rewrites.apply(draft, Step(name="fuse-norms")))
     opset = edit.opset_of(draft.model)
     if opset not in OPSETS:
         try:
             version = OPSETS[0] if opset < OPSETS[0] else OPSETS[-1]
             changes.append(rewrites.apply(draft, Step(name="opset", options={"version": version})))
-        except Declined as error:
+        except NotApplicable as error:
             changes.append(f"Left it at opset {opset}, which TensorRT and ATC may not read. {error.message}")
     model = draft.model
     passes.ClearMetadataAndDocStringPass()(model)  # stack traces, with the user's paths in them

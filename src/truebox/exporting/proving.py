@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from truebox import progress
-from truebox.errors import BadInput, Crashed, Declined, Refused, TrueboxError, Unavailable
+from truebox.errors import BackendError, BadInput, Crashed, NotApplicable, TrueboxError, Unavailable
 from truebox.exporting import rungs
 from truebox.exporting.outcome import Export, NotExported, Tried
 from truebox.frameworks.process import Failed, dismiss
@@ -22,7 +22,7 @@ from truebox.overrides import Overrides
 from truebox.pipeline.eager import Eager
 from truebox.subjects.choice import MOST_IMAGES
 from truebox.subjects.resolve import resolve, resolve_source
-from truebox.trial.lab import Lab, Trial
+from truebox.trial.evaluator import Evaluator, Trial
 
 log = logging.getLogger("truebox")
 
@@ -36,15 +36,17 @@ _TIED = (
 
 
 class Proving:
-    """Loads the eager model and runs it on the images. `trial` is the gate's last, and `lab` holds its images."""
+    """Loads the eager model and runs it on the images. `trial` is the gate's last, and `evaluator` holds its images."""
 
-    def __init__(self, lab: Lab, source: ModelSource, overrides: Overrides, batches: Sequence[int] = ()) -> None:
-        step = max(1, len(lab.sample.items) // MOST_IMAGES)
-        eager = resolve_source(source, overrides, lab.sample.items[::step], lab.worker)
+    def __init__(
+        self, evaluator: Evaluator, source: ModelSource, overrides: Overrides, batches: Sequence[int] = ()
+    ) -> None:
+        step = max(1, len(evaluator.sample.items) // MOST_IMAGES)
+        eager = resolve_source(source, overrides, evaluator.sample.items[::step], evaluator.worker)
         assert isinstance(eager.subject, Eager)
         # A given recipe is what the file will carry, so it too is judged against the model's own processor.
-        self.subject = replace(eager.subject, lingers=True, by_recipe=False)
-        self.eager, self._whole = replace(eager, subject=self.subject), lab
+        self.subject = replace(eager.subject, keep_loaded=True, by_recipe=False)
+        self.eager, self._whole = replace(eager, subject=self.subject), evaluator
         self._has_batch = self.subject.recipe.preprocessing.layout != "chw"
         self._batches = sorted({1, *(batches or BATCHES)}) if self._has_batch else [1]
         self.trial: Trial | None = None
@@ -67,10 +69,10 @@ class Proving:
         """A few images are enough, unless the model finds little in them."""
         count = _USUAL_IMAGES
         for _ in range(2):
-            self.lab = copy.copy(self._whole)
-            self.lab.thin(count)
-            self.reference = self.lab.observe(self.eager, doing="Running the eager model")
-            found = Evidence.of(self.reference, self.lab.rules.conf)
+            self.evaluator = copy.copy(self._whole)
+            self.evaluator.thin(count)
+            self.reference = self.evaluator.observe(self.eager, doing="Running the eager model")
+            found = Evidence.of(self.reference, self.evaluator.rules.conf)
             share = min(found.detections / ENOUGH_DETECTIONS, found.images / ENOUGH_IMAGES)  # of what a verdict needs
             if share >= 2 or len(found.counts) == len(self._whole.sample.items):
                 break
@@ -84,10 +86,10 @@ class Proving:
         tried: list[Tried] = []
         errors: list[TrueboxError] = []
         for rung, rung_name in enumerate(ladder):
-            folder = Path(tempfile.mkdtemp(dir=self.lab.scratch))
+            folder = Path(tempfile.mkdtemp(dir=self.evaluator.scratch))
             try:
                 return self._attempt(to, rung, folder / name, (*tried, Tried(rung_name)))
-            except (Refused, Declined, Crashed, Unavailable) as error:
+            except (BackendError, NotApplicable, Crashed, Unavailable) as error:
                 errors.append(error)
                 problem = str(error) if isinstance(error, Unavailable) else error.message
                 tried.append(Tried(rung_name, problem, error.where if isinstance(error, Failed) else None))
@@ -105,26 +107,26 @@ class Proving:
         raise failure
 
     def _attempt(self, to: str, rung: int, target: Path, tried: tuple[Tried, ...]) -> Export:
-        lab, singles = self.lab, _MORE_RAW_IMAGES if self._finds_nothing else 0
-        items = lab.sample.items[:: max(1, len(lab.sample.items) // _USUAL_IMAGES)]
+        evaluator, singles = self.evaluator, _MORE_RAW_IMAGES if self._finds_nothing else 0
+        items = evaluator.sample.items[:: max(1, len(evaluator.sample.items) // _USUAL_IMAGES)]
         with progress.task(f"Exporting: {tried[-1].name}"):
-            made = lab.worker.call(rungs.climb, self.subject, to, rung, target, items, self._batches, singles)
+            made = evaluator.worker.call(rungs.climb, self.subject, to, rung, target, items, self._batches, singles)
         if made.path is None:
             self._singles_match |= made.raw.failed_batch > 1
-            raise Refused(str(made.raw.fault))
+            raise BackendError(str(made.raw.fault))
         notes = [*self.eager.notes, *made.raw.notes]
         if not self._has_batch:
             notes.append("The model takes a list of images, so its graph takes one and has no batch axis.")
         reading = Overrides() if to == "onnx" else Overrides(python=self.subject.source.python)
-        candidate = resolve(made.path, reading, (), lab.worker, None if to == "onnx" else self.eager)
-        self.trial = lab.trial(self.reference, candidate, self._batches, "Running the export")
+        candidate = resolve(made.path, reading, (), evaluator.worker, None if to == "onnx" else self.eager)
+        self.trial = evaluator.trial(self.reference, candidate, self._batches, "Running the export")
         verdict = self.trial.verdict
         if verdict.verdict == "fail":
             if not made.raw.tied or "soundness" in verdict.broken:
-                raise Refused(f"Its raw outputs match, but it fails the gate. {' '.join(verdict.reasons[:2])}")
+                raise BackendError(f"Its raw outputs match, but it fails the gate. {' '.join(verdict.reasons[:2])}")
             verdict = replace(verdict, verdict="inconclusive", reasons=(_TIED, *verdict.reasons))
             self.trial = replace(self.trial, verdict=verdict)
-        used, offered = len(lab.sample.items), lab.sample.offered
+        used, offered = len(evaluator.sample.items), evaluator.sample.offered
         if used < offered:
             notes.append(f"{used} of the {offered} images were used.")
         said = tuple(dict.fromkeys([*notes, *verdict.notes]))

@@ -9,9 +9,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx_ir as ir
 
-from truebox.errors import BadInput, Refused
+from truebox.errors import BackendError, BadInput
 from truebox.exporting.compare import compare
-from truebox.feeding import feed
 from truebox.frameworks.process import Child, Failed
 from truebox.graph import edit
 from truebox.graph.draft import Compile
@@ -19,6 +18,7 @@ from truebox.media.images import read_picture
 from truebox.media.resize import paint, resize
 from truebox.media.sources import Item
 from truebox.placement import place
+from truebox.preprocess import feed
 from truebox.recipe import Recipe
 from truebox.tensors import Array, Tensors, TensorSpec
 
@@ -107,7 +107,7 @@ def prove(child: Child, recipe: Recipe, exported: Exported, tensors: Iterator[Te
         batch = 1 if recipe.preprocessing.layout == "chw" else len(inputs[recipe.preprocessing.tensor])
         try:
             got, picks = exported(inputs)
-        except Refused as refusal:
+        except BackendError as refusal:
             return Raw(f"At batch {batch} it does not run: {refusal.message}", failed_batch=batch)
         try:
             wanted = child.call("run", inputs=dict(inputs), picks=list(picks))

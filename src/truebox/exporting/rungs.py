@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from truebox.errors import BadInput, Declined, Refused
+from truebox.errors import BackendError, BadInput, NotApplicable
 from truebox.exporting import finishing, raw
 from truebox.exporting.raw import Raw
 from truebox.families.known.paddle_side_file import write_infer_cfg
@@ -65,7 +65,7 @@ def climb(
         try:
             draft = Draft(load_graph(folder / "model.onnx"), eager.recipe, compile)
         except BadInput as error:
-            raise Refused(f"The exporter wrote no usable graph. {error.message}") from error
+            raise BackendError(f"The exporter wrote no usable graph. {error.message}") from error
         finishing.adopt(draft, child.facts.inputs, eager.outputs)
         changes = finishing.polish(draft)
 
@@ -96,7 +96,7 @@ def _freed(draft: Draft) -> str | None:
     before = draft.model
     try:
         sentence = rewrites.apply(draft, Step(name="free-batch"))
-    except (Declined, Refused):
+    except (NotApplicable, BackendError):
         return None
     return None if draft.model is before else sentence
 
@@ -115,7 +115,7 @@ def _prove_source(child: Child, eager: Eager, folder: Path, tensors: list[Tensor
     try:
         other = Child(written)
     except BadInput as error:
-        raise Refused(error.message) from error
+        raise BackendError(error.message) from error
 
     def exported(inputs: Tensors) -> tuple[Tensors, Sequence[Array]]:
         return other.call("run", inputs={spec.name: inputs[spec.name] for spec in other.facts.inputs}, picks=[]), ()

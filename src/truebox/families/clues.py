@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from truebox.errors import Refused
+from truebox.errors import BackendError
 from truebox.families.side_files import SideFiles
 from truebox.graph.draft import Compile
 from truebox.graph.signature import Signature
@@ -104,7 +104,7 @@ class Clues:
             model.graph.outputs.append(twin)
         try:
             return self.compile(model)(self.probe)[value.name or ""].shape
-        except Refused:
+        except BackendError:
             return None
 
     def fresh(self) -> Clues:

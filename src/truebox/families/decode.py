@@ -22,7 +22,7 @@ def decode(recipe: Recipe, outputs: Tensors, slot: int, place: Placement, conf: 
     """The detections of `conf` or more in image `slot` of a batch, by falling score.
 
     Boxes are clipped to the image, and one with nothing left is dropped. The result shares no memory with
-    `outputs`. Raises `Refused` for NaN, and for outputs that the recipe does not describe.
+    `outputs`. Raises `BackendError` for NaN, and for outputs that the recipe does not describe.
     """
     return begin_decoding(recipe, outputs, slot, place, conf)()
 

@@ -8,14 +8,14 @@ from typing import Literal
 import numpy as np
 import onnx_ir as ir
 
-from truebox.errors import Refused
+from truebox.errors import BackendError
 from truebox.families.clues import Clues, Output
 from truebox.families.side_files import SideFiles
-from truebox.feeding import feed
 from truebox.graph.draft import Compile
 from truebox.graph.signature import Signature, signature_of
 from truebox.media.filters import linear
 from truebox.placement import place
+from truebox.preprocess import feed
 from truebox.recipe import Preprocessing, SideInput
 from truebox.tensors import Infer, Tensors, TensorSpec
 
@@ -97,11 +97,11 @@ def _first_to_run(
         probe = _probe(signature, pre, batch)
         try:
             return pre, probe, {name: np.array(values) for name, values in infer(probe).items()}
-        except Refused as error:
+        except BackendError as error:
             errors.append(error)
     if len(errors) == 1:
         raise errors[0]
-    raise Refused(
+    raise BackendError(
         f"The graph declares a free size but runs at none of the {len(tries)} usual ones: {errors[0].message}",
         "Give the size that it was exported at, in a recipe file (--recipe).",
     )
@@ -110,7 +110,7 @@ def _first_to_run(
 def _runs(infer: Infer, probe: Tensors) -> bool:
     try:
         infer(probe)
-    except Refused:
+    except BackendError:
         return False
     return True
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from truebox import coco
-from truebox.errors import BadInput, Declined
+from truebox.errors import BadInput, NotApplicable
 from truebox.families.classes import class_count
 from truebox.families.clues import Clues
 from truebox.families.known import FAMILIES, family_named, hugging_face, paddle, proposers
@@ -101,7 +101,7 @@ def recognise(path: Path, model: ir.Model, compile: Compile, family: str | None 
 def make_runnable(model: ir.Model) -> tuple[ir.Model, tuple[Step, ...]]:
     model, steps = model.clone(), []
     for name, cut in (("cut-efficient-nms", cut_efficient_nms.cut), ("cut-full-masks", cut_full_masks.cut)):
-        with suppress(Declined):
+        with suppress(NotApplicable):
             cut(model)
             steps.append(Step(name=name))
     return model, tuple(steps)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from truebox.detections import Result
 from truebox.formats.records import record
-from truebox.formats.seen import printable
+from truebox.formats.resume import printable
 
 
 def schema(masks: bool) -> pa.Schema:

@@ -20,7 +20,7 @@ from truebox.errors import BadInput
 from truebox.formats.filesystems import local_path
 from truebox.formats.journal import START_OVER, Journal, Mark, write_all
 from truebox.formats.records import coco_records, framed, record, yolo_text
-from truebox.formats.seen import Done
+from truebox.formats.resume import CompletedSources
 from truebox.outputs.guard import not_ours
 
 Format = Literal["jsonl", "coco", "yolo", "parquet"]
@@ -87,7 +87,7 @@ class Writer(ABC):
     """
 
     def __init__(self, out: Path | None, journal: Journal | None) -> None:
-        self.done = Done()
+        self.done = CompletedSources()
         self.failed = 0
         self._out = out
         self._journal = journal

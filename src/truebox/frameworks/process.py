@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from truebox.errors import BadInput, Refused, TrueboxError, Unavailable
+from truebox.errors import BackendError, BadInput, TrueboxError, Unavailable
 from truebox.frameworks.child import wire
 from truebox.frameworks.sources import KINDS, ModelSource
 from truebox.scratch import Scratch
@@ -36,7 +36,7 @@ _SCRATCH_VARIABLES = ("TMPDIR", "TEMP", "TMP", "YOLO_CONFIG_DIR", "MPLCONFIGDIR"
 _parked: dict[ModelSource, Child] = {}
 
 
-class Failed(Refused):
+class Failed(BackendError):
     """The model or its framework raised an exception, or died. `where` is the model's own line, if it is known."""
 
     def __init__(self, message: str, hint: str = "", where: str | None = None) -> None:

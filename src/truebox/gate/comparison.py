@@ -15,7 +15,7 @@ from truebox.gate.cuts import accepted_cut
 from truebox.gate.evidence import Evidence
 from truebox.gate.matching import SCORE_TOLERANCE, Pairs, Side, overlaps, pair
 from truebox.gate.misses import STRONG, Miss, Misses, explain
-from truebox.gate.verdict import Observed, Tally
+from truebox.gate.verdict import Predictions, Tally
 from truebox.tensors import Array
 
 Grouping = Literal["image", "class", "size", "shape", "via"]
@@ -193,7 +193,7 @@ class Comparison:
         return [image for image in self.images if any(all_absent(side, other) for side, other, _ in image.sides())]
 
 
-def compare(reference: Observed, candidate: Observed, conf: float) -> Comparison:
+def compare(reference: Predictions, candidate: Predictions, conf: float) -> Comparison:
     """Matches the two sides. Just above one side's cut, the other's detections may have slipped under it."""
     by_score = reference.has_scores and candidate.has_scores
     cuts = accepted_cut(candidate, reference, conf), accepted_cut(reference, candidate, conf)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from truebox.gate.matching import PARTNER_IOU, overlaps
-from truebox.gate.verdict import Observed
+from truebox.gate.verdict import Predictions
 
 HIGHEST_INFERRED_CUT = 0.4
 """Pipelines commonly save from a score of up to this. Results that start higher may as well have lost the rest."""
@@ -13,7 +13,7 @@ _HIGHEST_SHARED_CUT = 0.5  # Both sides may end at one score, as when a graph ho
 _ABOUT = 0.01  # The lowest score that was kept is a little above the cut.
 
 
-def apparent_cut(side: Observed, other: Observed) -> float:
+def apparent_cut(side: Predictions, other: Predictions) -> float:
     """The cut that the user gave, or else where the side's scores end.
 
     For results with no scores, that is read from the other side's scores for the boxes that they kept.
@@ -28,7 +28,7 @@ def apparent_cut(side: Observed, other: Observed) -> float:
     return float(np.quantile(kept, 0.02)) if kept else 0.0
 
 
-def accepted_cut(side: Observed, other: Observed, conf: float) -> float:
+def accepted_cut(side: Predictions, other: Predictions, conf: float) -> float:
     """The apparent cut, as far as it is believed.
 
     Unless the user gave it, it may not excuse what the other side would print, or for saved results more than its weak
@@ -41,12 +41,12 @@ def accepted_cut(side: Observed, other: Observed, conf: float) -> float:
     return min(cut, HIGHEST_INFERRED_CUT) if is_inferred(side) else 0.0
 
 
-def is_inferred(side: Observed) -> bool:
+def is_inferred(side: Predictions) -> bool:
     """Whether these are saved results whose cut the user did not give."""
     return side.cut_inferred or (side.cut is None and not side.has_scores)
 
 
-def _scores_of_kept(side: Observed, other: Observed) -> list[float]:
+def _scores_of_kept(side: Predictions, other: Predictions) -> list[float]:
     kept = []
     for mine, theirs in zip(side.results, other.results, strict=True):
         ours, scored = (r.detections[np.isfinite(r.detections.boxes).all(axis=1)] for r in (mine, theirs))

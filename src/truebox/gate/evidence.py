@@ -11,7 +11,7 @@ import numpy as np
 from truebox.detections import Detections, box_area, joined
 from truebox.gate.matching import overlaps
 from truebox.gate.misses import STRONG
-from truebox.gate.verdict import Observed, Rules
+from truebox.gate.verdict import Predictions, Rules
 from truebox.gate.wording import counted
 from truebox.tensors import Array
 
@@ -34,7 +34,7 @@ class Evidence:
     conf: float
 
     @classmethod
-    def of(cls, reference: Observed, conf: float) -> Evidence:
+    def of(cls, reference: Predictions, conf: float) -> Evidence:
         confident = [_confident(result.detections, conf) for result in reference.results]
         scenes, views = defaultdict(list), defaultdict(list)
         for row, result in enumerate(reference.results):
@@ -75,7 +75,7 @@ class Evidence:
         return f"{have}, and {needs}. Add about {counted(more, 'more image')} like these."
 
 
-def shortage(reference: Observed, rules: Rules) -> str | None:
+def shortage(reference: Predictions, rules: Rules) -> str | None:
     """Why no candidate could pass against this reference, or None if one could."""
     return Evidence.of(reference, rules.conf).shortage()
 

@@ -17,7 +17,7 @@ from truebox.gate.comparison import Comparison, Grouping, Judged, compare, group
 from truebox.gate.cuts import accepted_cut, apparent_cut, is_inferred
 from truebox.gate.evidence import ENOUGH_DETECTIONS
 from truebox.gate.misses import Miss
-from truebox.gate.verdict import Observed, Rules, Verdict
+from truebox.gate.verdict import Predictions, Rules, Verdict
 from truebox.gate.wording import counted, listed
 
 __all__ = [
@@ -58,7 +58,7 @@ _GROUPINGS: dict[Grouping, str] = {
 }
 
 
-def judge(reference: Observed, candidate: Observed, rules: Rules) -> Verdict:
+def judge(reference: Predictions, candidate: Predictions, rules: Rules) -> Verdict:
     """Applies every rule that needs only the two sides' results."""
     verdict = _judge_detections(reference, candidate, rules)
     if verdict.verdict == "fail":
@@ -80,7 +80,7 @@ def judge(reference: Observed, candidate: Observed, rules: Rules) -> Verdict:
     return verdict
 
 
-def _judge_detections(reference: Observed, candidate: Observed, rules: Rules) -> Verdict:
+def _judge_detections(reference: Predictions, candidate: Predictions, rules: Rules) -> Verdict:
     comparison = compare(reference, candidate, rules.conf)
     if not comparison.images and not comparison.unsound:
         cause = f" {comparison.skipped[0][0].label}: {comparison.skipped[0][1]}" if comparison.skipped else ""
@@ -120,7 +120,7 @@ def _judge_detections(reference: Observed, candidate: Observed, rules: Rules) ->
     )
 
 
-def _unless_cut(failed: Verdict, reference: Observed, candidate: Observed, rules: Rules) -> Verdict:
+def _unless_cut(failed: Verdict, reference: Predictions, candidate: Predictions, rules: Rules) -> Verdict:
     """Makes a failure inconclusive if saved results that start at a high score would pass, had they been cut there."""
     sides, cuts = [], []
     for side, other in ((reference, candidate), (candidate, reference)):
@@ -248,7 +248,7 @@ def _images(comparison: Comparison) -> list[str]:
     return [f"On {counted(len(wrong), 'image')}, one side's strong detections are all absent: {listed(wrong)}."]
 
 
-def name_conflicts(reference: Observed, candidate: Observed) -> str | None:
+def name_conflicts(reference: Predictions, candidate: Predictions) -> str | None:
     """Says which classes the two sides call by different names."""
     ours = defaultdict(list)
     for class_id, name in reference.names:
@@ -261,7 +261,7 @@ def name_conflicts(reference: Observed, candidate: Observed) -> str | None:
     return f"The candidate names its classes otherwise: {listed(conflicts)}." if conflicts else None
 
 
-def _unmatched_masks(reference: Observed, candidate: Observed) -> list[str]:
+def _unmatched_masks(reference: Predictions, candidate: Predictions) -> list[str]:
     """A candidate whose format holds only boxes is judged as boxes. Otherwise both sides have masks, or neither."""
     ours, theirs = (
         {result.detections.masks is not None for result in side.results if len(result.detections)}

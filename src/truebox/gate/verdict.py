@@ -10,7 +10,7 @@ from truebox.detections import Result
 from truebox.errors import BadInput, Failure, Status
 from truebox.media.similarity import Look
 from truebox.pipeline.subject import RUN_CONF
-from truebox.plan import Ran
+from truebox.plan import RuntimeInfo
 
 Doubt = Literal["too few detections", "missing results", "undeclared cut", "other names", "no masks"]
 """Why a verdict is inconclusive."""
@@ -36,11 +36,11 @@ class Rules:
 
 
 @dataclass(frozen=True)
-class Observed:
+class Predictions:
     """One side: a result for each image, down to the lowest scores."""
 
     results: Sequence[Result]
-    ran: Ran
+    ran: RuntimeInfo
     cut: float | None = None
     """The score under which nothing was saved."""
     cut_inferred: bool = False
@@ -61,7 +61,7 @@ class Observed:
     looks: Mapping[tuple[str, int | None], Look] = field(default_factory=dict)
     """Which images are alike, by their source and frame."""
 
-    def pick(self, indices: Sequence[int]) -> Observed:
+    def pick(self, indices: Sequence[int]) -> Predictions:
         return replace(self, results=[self.results[index] for index in indices])
 
 
@@ -94,8 +94,8 @@ class Verdict:
     images: int
     detections: int
     reasons: tuple[str, ...]
-    reference: Ran
-    candidate: Ran
+    reference: RuntimeInfo
+    candidate: RuntimeInfo
     mask_fit: float | None = None
     lost: float | None = None
     broken: tuple[str, ...] = ()

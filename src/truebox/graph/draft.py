@@ -12,7 +12,7 @@ from truebox.recipe import Recipe
 from truebox.tensors import Infer, Tensors
 
 Compile: TypeAlias = Callable[[ir.Model], Infer]
-"""Makes a graph runnable, in fp32 on the reference runtime. Raises `Refused` if it will not load."""
+"""Makes a graph runnable, in fp32 on the reference runtime. Raises `BackendError` if it will not load."""
 
 
 @dataclass
@@ -21,7 +21,7 @@ class Draft:
 
     A rewrite is a function `(draft, **options) -> str` whose options are plain data. It edits `model`, and
     `recipe` if the signature changes, and returns a sentence on what it did. It decides first and edits
-    afterwards: where it does not apply it raises `Declined`, with the reason, and leaves the draft untouched.
+    afterwards: where it does not apply it raises `NotApplicable`, with the reason, and leaves the draft untouched.
 
     `samples` makes inputs of the user's tuning images, for a draft as it stands.
     """

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from truebox.errors import Declined
+from truebox.errors import NotApplicable
 from truebox.graph.draft import Draft
 from truebox.tensors import Array, Tensors
 
@@ -93,7 +93,7 @@ def nodes_named(model: ir.Model, names: Iterable[str]) -> list[ir.Node]:
     wanted = {names} if isinstance(names, str) else set(names)
     nodes = [node for node in model.graph.all_nodes() if node.name in wanted]
     if missing := sorted(wanted - {node.name for node in nodes}):
-        raise Declined(f"The graph has no node called {', '.join(map(repr, missing[:5]))}.", "Check the names.")
+        raise NotApplicable(f"The graph has no node called {', '.join(map(repr, missing[:5]))}.", "Check the names.")
     return nodes
 
 
@@ -253,7 +253,7 @@ def observe(draft: Draft, values: Iterable[ir.Value | str], inputs: Tensors) -> 
     known = ir.convenience.create_value_mapping(model.graph, include_subgraphs=False)
     names = list(dict.fromkeys(v if isinstance(v, str) else v.name or "" for v in values))
     if missing := [name for name in names if name not in known]:
-        raise Declined(f"The graph has no tensor called {missing[0]!r}.", "Check the name.")
+        raise NotApplicable(f"The graph has no tensor called {missing[0]!r}.", "Check the name.")
     model.graph.outputs.clear()
     model.graph.outputs.extend(known[name] for name in names)
     passes.RemoveUnusedNodesPass()(model)

@@ -15,7 +15,7 @@ import onnx_ir as ir
 import scipy.linalg
 from numpy.lib.stride_tricks import sliding_window_view
 
-from truebox.errors import Declined
+from truebox.errors import NotApplicable
 from truebox.graph import edit
 from truebox.graph.draft import Draft
 from truebox.tensors import Array, Tensors
@@ -68,7 +68,7 @@ def learn(draft: Draft, samples: Sequence[Tensors], symmetric: bool = False) -> 
         for node, statistics in seen.items():
             maps = tensors[edit.operands(node)[0].name or ""][0]
             if not np.isfinite(maps).all():
-                raise Declined(f"The input of {edit.label(node)} is not finite, so it has no range.")
+                raise NotApplicable(f"The input of {edit.label(node)} is not finite, so it has no range.")
             statistics.add(maps, random)
     return {node.name or "": statistics.layer(symmetric) for node, statistics in seen.items()}
 

@@ -8,13 +8,13 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from truebox.errors import Declined
-from truebox.feeding import feed
+from truebox.errors import NotApplicable
 from truebox.graph import edit
 from truebox.graph.draft import Draft
 from truebox.graph.folding import fold_constants
 from truebox.graph.signature import spec_of
 from truebox.placement import Placement
+from truebox.preprocess import feed
 from truebox.recipe import Preprocessing
 from truebox.tensors import Tensors
 
@@ -41,7 +41,7 @@ def _image_shape(draft: Draft) -> tuple[int | None, ...]:
     for value in draft.model.graph.inputs:
         if value.name == pre.tensor:
             return spec_of(value).shape or (None,) * len(pre.layout)
-    raise Declined(f"The recipe feeds {pre.tensor!r}, which is not an input of the graph.", "Correct the recipe.")
+    raise NotApplicable(f"The recipe feeds {pre.tensor!r}, which is not an input of the graph.", "Correct the recipe.")
 
 
 def noise(model: ir.Model, pre: Preprocessing, size: Size, seeds: list[int]) -> Tensors:
@@ -56,7 +56,7 @@ def noise(model: ir.Model, pre: Preprocessing, size: Size, seeds: list[int]) -> 
         places.append(Placement(width * k, height * k, width, height, width, height, 0, 0, 1 / k, 1 / k))
     dtypes = {spec.name: spec.dtype for spec in map(spec_of, model.graph.inputs)}
     if unknown := sorted(set(dtypes) ^ {pre.tensor, *pre.side_inputs}):
-        raise Declined(f"The recipe and the graph disagree about the input {unknown[0]!r}.", "Correct the recipe.")
+        raise NotApplicable(f"The recipe and the graph disagree about the input {unknown[0]!r}.", "Correct the recipe.")
     return feed(pre, dtypes, np.array(canvases, np.uint8), places)
 
 
@@ -115,7 +115,7 @@ def _infer(node: ir.Node, opset: int) -> None:
         )
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, onnx.defs.SchemaError) as error:
         shapes = " and ".join(str(list(edit.static_shape(v) or ())) for v in edit.operands(node))
-        raise Declined(f"{edit.label(node)} cannot take inputs of {shapes}: {error}.", EXPORT_AGAIN) from None
+        raise NotApplicable(f"{edit.label(node)} cannot take inputs of {shapes}: {error}.", EXPORT_AGAIN) from None
     for value in node.outputs:
         if value.name in found:
             value.shape = ir.serde.deserialize_type_proto_for_shape(found[value.name])

@@ -13,7 +13,6 @@ import numpy as np
 from truebox import __version__, progress
 from truebox.errors import BadInput
 from truebox.exporting.export import resolve_graph
-from truebox.feeding import feed
 from truebox.formats.kit import MANIFEST, SCRIPT, Image, Manifest, content_hash, file_name
 from truebox.gate.verdict import Rules
 from truebox.graph.files import save_graph
@@ -24,14 +23,15 @@ from truebox.media.resize import paint
 from truebox.media.sources import Item, Source
 from truebox.outputs import kinds
 from truebox.outputs.guard import writing
-from truebox.pipeline.models import Planned
+from truebox.pipeline.models import OnnxModel
 from truebox.placement import Placement, place
+from truebox.preprocess import feed
 from truebox.recipe import Preprocessing, Recipe
 from truebox.subjects.models import Overrides
 from truebox.subjects.resolve import parse
 from truebox.targets import input_stages, own_targets
 from truebox.tensors import Array
-from truebox.trial.lab import Lab
+from truebox.trial.evaluator import Evaluator
 
 _COPIED = {
     SCRIPT: "kit/script.py",
@@ -59,19 +59,19 @@ def pack(model: str, images: Source | Iterable[Source], folder: Path, overrides:
     _, runtime_name, _ = parse(model)
     if runtime_name:
         raise BadInput("A kit's runtime is chosen on the device.", f"Leave out @{runtime_name}.")
-    with Lab(images, Rules()) as lab:
-        resolved = resolve_graph(lab, model, overrides)
-        if not isinstance(resolved.subject, Planned):
+    with Evaluator(images, Rules()) as evaluator:
+        resolved = resolve_graph(evaluator, model, overrides)
+        if not isinstance(resolved.subject, OnnxModel):
             raise BadInput(f"{model} is not an ONNX model.", "Give the ONNX file that the device will run.")
         with writing(folder, kinds.KIT) as draft:
-            packed = write_kit(lab, resolved.subject, draft)
+            packed = write_kit(evaluator, resolved.subject, draft)
     return replace(packed, folder=folder, recipe=resolved.recipe_sentence, notes=(*resolved.notes, *packed.notes))
 
 
-def write_kit(lab: Lab, model: Planned, folder: Path) -> Packed:
+def write_kit(evaluator: Evaluator, model: OnnxModel, folder: Path) -> Packed:
     """Fills a new folder. Its notes say what the plan's rewrites did."""
     (folder / "inputs").mkdir(parents=True)
-    recipe, signature, changes = lab.worker.call(_write_model, model, folder / "model.onnx")
+    recipe, signature, changes = evaluator.worker.call(_write_model, model, folder / "model.onnx")
     pre, dtypes = recipe.preprocessing, {spec.name: spec.dtype for spec in signature.inputs}
     if set(dtypes) != {pre.tensor, *pre.side_inputs}:
         raise BadInput(
@@ -79,7 +79,7 @@ def write_kit(lab: Lab, model: Planned, folder: Path) -> Packed:
             "Correct the tensor names in the recipe.",
         )
     frames, shoot = input_stages().camera(model.plan, pre, list(dtypes)) if model.plan.aipp else (None, None)
-    kept, left_out = _write_inputs(lab.sample.items, pre, dtypes, folder / "inputs", shoot)
+    kept, left_out = _write_inputs(evaluator.sample.items, pre, dtypes, folder / "inputs", shoot)
     shape = next(spec.shape for spec in signature.inputs if spec.name == pre.tensor)
     manifest = Manifest(
         truebox=__version__,
@@ -111,7 +111,7 @@ def encode(pre: Preprocessing, dtypes: dict[str, str], canvas: Array, placement:
     return {"pixels": pixels, "table": values[pre.tensor], **sides}
 
 
-def _write_model(model: Planned, path: Path) -> tuple[Recipe, Signature, tuple[str, ...]]:
+def _write_model(model: OnnxModel, path: Path) -> tuple[Recipe, Signature, tuple[str, ...]]:
     draft, changes = model.draft()
     remove_paths(draft.model)
     save_graph(draft.model, path)

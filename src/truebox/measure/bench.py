@@ -17,11 +17,11 @@ from truebox.measure import timing
 from truebox.pipeline.isolated import Isolated
 from truebox.pipeline.pipeline import Pipeline
 from truebox.pipeline.subject import Settings
-from truebox.plan import Ran
-from truebox.subjects.models import Overrides, Resolved
+from truebox.plan import RuntimeInfo
+from truebox.subjects.models import LoadedSubject, Overrides
 from truebox.subjects.resolve import may_have_input_stage, surprises
 from truebox.targets import machine, own_targets
-from truebox.trial.lab import Lab
+from truebox.trial.evaluator import Evaluator
 
 _MOST_IMAGES = 64
 _ROUNDS = 3
@@ -40,7 +40,7 @@ class Timing:
     """`latency_ms` and `stages_ms` are for one image at a time. `threads` is for each stream."""
 
     subject: str
-    ran: Ran
+    ran: RuntimeInfo
     recipe: str | None
     streams: int
     threads: int
@@ -60,15 +60,16 @@ def bench(
     subjects: Sequence[str], images: str, settings: Settings, overrides: Overrides, seconds: float
 ) -> list[Timing]:
     """Each subject has its own process, and they take turns, so that a busy moment does not fall on one."""
-    with Lab(images, Rules(), _MOST_IMAGES) as lab, ExitStack() as stack:
+    with Evaluator(images, Rules(), _MOST_IMAGES) as evaluator, ExitStack() as stack:
         staged = [subject for subject in subjects if may_have_input_stage(subject)] or subjects
         sides = [
-            lab.resolve(each, overrides if each in staged else overrides.without_input_stage()) for each in subjects
+            evaluator.resolve(each, overrides if each in staged else overrides.without_input_stage())
+            for each in subjects
         ]
         if saved := next((side for side in sides if side.recipe is None), None):
             raise BadInput(f"{saved.label} holds saved results, which cannot be timed.", "Give a model or a bundle.")
         opened = [stack.enter_context(Isolated(side.subject)) for side in progress.track(sides, "Loading", len(sides))]
-        items = list(lab.sample.items)
+        items = list(evaluator.sample.items)
         for running in opened:
             results = list(progress.track(running.stream(items, settings), "Warming up", len(items)))
             items = [item for item, result in zip(items, results, strict=True) if not result.error]
@@ -87,7 +88,9 @@ def bench(
         return [_summary(*each) for each in zip(sides, opened, rounds, strict=True)]
 
 
-def _summary(side: Resolved, running: Isolated, rounds: list[tuple[float, list[float], dict[str, float]]]) -> Timing:
+def _summary(
+    side: LoadedSubject, running: Isolated, rounds: list[tuple[float, list[float], dict[str, float]]]
+) -> Timing:
     speeds, times, stage_times = zip(*rounds, strict=True)
     stages = {
         stage: statistics.median(each[stage] for each in stage_times) for stage in _REMEDIES if stage in stage_times[0]

@@ -11,10 +11,10 @@ from truebox.errors import BadInput, Unavailable
 from truebox.families.classes import class_count
 from truebox.media.sources import expand
 from truebox.pipeline.isolated import Isolated
-from truebox.pipeline.models import Compiled, Planned, read_graph
+from truebox.pipeline.models import NativeModel, OnnxModel, read_graph
 from truebox.pipeline.pipeline import Pipeline
 from truebox.pipeline.worker import Worker
-from truebox.subjects.bundled import Bundled
+from truebox.subjects.bundled import BundledModel
 from truebox.subjects.choice import MOST_IMAGES
 from truebox.subjects.models import Overrides
 from truebox.subjects.resolve import parse, resolve, warn_of_unused
@@ -53,7 +53,7 @@ def describe(
         inputs, outputs = (signature.inputs, signature.outputs) if signature else Isolated(subject, worker).call(_ports)
         findings = None
         if atc is not None:
-            if not isinstance(subject, Planned):
+            if not isinstance(subject, OnnxModel):
                 raise not_onnx
             review = next(filter(None, (target.review_command() for target in own_targets())))
             findings = [asdict(finding) for finding in worker.call(review, atc, subject, soc, Path.cwd())]
@@ -70,16 +70,16 @@ def describe(
         **({"header": header} if header else {}),
         **({"atc": findings} if findings is not None else {}),
     }
-    model = subject.bundle.compiled if isinstance(subject, Bundled) else subject
-    if isinstance(model, Planned | Compiled) and model.plan.aipp:
+    model = subject.bundle.compiled if isinstance(subject, BundledModel) else subject
+    if isinstance(model, OnnxModel | NativeModel) and model.plan.aipp:
         described["frames"] = model.plan.camera or "the format that the AIPP file names"
         described["notes"].append("The image input is shown as the graph has it. In front of it, AIPP takes uint8.")
-    if isinstance(subject, Planned):
+    if isinstance(subject, OnnxModel):
         from truebox.graph.hazards import hazards
 
         found = hazards(read_graph(subject.path), *(target.hazards for target in own_targets()))
         described["hazards"] = [asdict(hazard) for hazard in found]
-    if isinstance(subject, Bundled):
+    if isinstance(subject, BundledModel):
         described["bundle"] = subject.bundle.manifest.model_dump(mode="json", exclude={"canaries", "files"})
         described["plan"] = subject.bundle.compiled.plan.model_dump(mode="json", exclude={"recipe"})
     return described

@@ -9,7 +9,7 @@ from importlib import metadata
 from typing import Any
 
 from truebox import __version__
-from truebox.errors import Absent, TrueboxError
+from truebox.errors import NoDevice, TrueboxError
 from truebox.pipeline.worker import Worker
 from truebox.targets import machine, own_targets, support_of, target_names
 
@@ -24,7 +24,7 @@ def examine() -> dict[str, Any]:
             try:
                 runtimes.append({**asdict(worker.call(support_of, name)), "available": True, "problem": None})
             except TrueboxError as error:
-                why = {"problem": error.message, "cure": error.hint, "absent": isinstance(error, Absent)}
+                why = {"problem": error.message, "cure": error.hint, "absent": isinstance(error, NoDevice)}
                 runtimes.append({"runtime": name, "available": False, "precisions": [], **why})
         facts = {key: value for target in own_targets() for key, value in target.machine_facts(worker.call).items()}
     return {

@@ -14,11 +14,11 @@ from truebox.frameworks.sources import KINDS, kind_of
 from truebox.gate.verdict import Rules
 from truebox.measure.average_precision import Kind, average_precision
 from truebox.media.images import picture_size
-from truebox.pipeline.models import Compiled, Planned
-from truebox.pipeline.saved import Saved
-from truebox.plan import Ran
-from truebox.subjects.models import Overrides, Resolved
-from truebox.trial.lab import Lab
+from truebox.pipeline.models import NativeModel, OnnxModel
+from truebox.pipeline.saved import SavedSubject
+from truebox.plan import RuntimeInfo
+from truebox.subjects.models import LoadedSubject, Overrides
+from truebox.trial.evaluator import Evaluator
 
 _OF_ONE_SIDE = ("family", "recipe", "labels", "weights", "aipp", "input", "results_size")
 _LEAST_BASELINE = 1.0  # points of mAP
@@ -29,7 +29,7 @@ class Scores:
     """`metrics` has (mAP, mAP50), from 0 to 100, for "box" and, where there are masks on both sides, "mask"."""
 
     subject: str
-    ran: Ran
+    ran: RuntimeInfo
     recipe: str | None
     metrics: dict[Kind, tuple[float, float]]
     images: int
@@ -103,36 +103,36 @@ def evaluate(
 
     Were it applied to both, a wrong one would spoil both scores alike, and pass.
     """
-    with Lab(images, Rules(), copies=True) as lab:
-        ours = lab.resolve(subject, overrides)
+    with Evaluator(images, Rules(), copies=True) as evaluator:
+        ours = evaluator.resolve(subject, overrides)
         if baseline is None:
-            return Evaluation(_score(lab, ours, annotations), None, max_drop)
+            return Evaluation(_score(evaluator, ours, annotations), None, max_drop)
         given = {name: value for name in _OF_ONE_SIDE if (value := getattr(overrides, name))}
         spare = {name: value for name, value in given.items() if not _applies(name, ours)}
         reading = _add(replace(baseline_overrides, python=overrides.python, trust_code=overrides.trust_code), spare)
         try:
-            theirs = lab.resolve(baseline, reading)
+            theirs = evaluator.resolve(baseline, reading)
         except BadInput as error:
             hint = f"{error.hint} The baseline has flags of its own, such as --baseline-recipe.".strip()
             raise BadInput(error.message, hint) from error
         for name in _OF_ONE_SIDE:
             if getattr(baseline_overrides, name) and not _applies(name, theirs):
                 raise BadInput(f"{_flag(name, 'baseline-')} does not apply to {baseline}.", "Leave it out.")
-        found = Evaluation(_score(lab, ours, annotations), _score(lab, theirs, annotations), max_drop)
+        found = Evaluation(_score(evaluator, ours, annotations), _score(evaluator, theirs, annotations), max_drop)
         if found.verdict == "pass":
             withheld = {name: value for name, value in given.items() if name != "weights" and _applies(name, theirs)}
-            _check_withheld(lab, baseline, reading, withheld, annotations, found)
+            _check_withheld(evaluator, baseline, reading, withheld, annotations, found)
         return found
 
 
 def _check_withheld(
-    lab: Lab, baseline: str, reading: Overrides, flags: dict[str, Any], annotations: Path, found: Evaluation
+    evaluator: Evaluator, baseline: str, reading: Overrides, flags: dict[str, Any], annotations: Path, found: Evaluation
 ) -> None:
     """Refuses a pass that holds only because the baseline needed the subject's flags too, and was misread."""
     if (shared := _add(reading, flags)) == reading:
         return
     try:
-        other = _score(lab, lab.resolve(baseline, shared), annotations)
+        other = _score(evaluator, evaluator.resolve(baseline, shared), annotations)
     except BadInput:  # they do not fit it, so it did not need them
         return
     if replace(found, baseline=other).verdict == "fail":
@@ -152,23 +152,23 @@ def _add(own: Overrides, flags: dict[str, Any]) -> Overrides:
     return replace(own, **{name: value for name, value in flags.items() if name not in settled})
 
 
-def _applies(flag: str, side: Resolved) -> bool:
+def _applies(flag: str, side: LoadedSubject) -> bool:
     if flag in ("family", "recipe"):
         return side.signature is not None
     if flag in ("aipp", "input"):
-        return isinstance(side.subject, Planned | Compiled)
+        return isinstance(side.subject, OnnxModel | NativeModel)
     if flag == "weights":
         return (kind := kind_of(side.label)) is not None and bool(KINDS[kind].weights)
-    return flag == "labels" or isinstance(side.subject, Saved)
+    return flag == "labels" or isinstance(side.subject, SavedSubject)
 
 
 def _flag(name: str, prefix: str = "") -> str:
     return f"--{prefix}{name.replace('_', '-')}"
 
 
-def _score(lab: Lab, side: Resolved, path: Path) -> Scores:
+def _score(evaluator: Evaluator, side: LoadedSubject, path: Path) -> Scores:
     readable, infos, unreadable = [], [], []
-    for index, item in enumerate(lab.sample.items):
+    for index, item in enumerate(evaluator.sample.items):
         try:
             infos.append(ImageInfo(item.source, item.frame, *picture_size(item.content)))
             readable.append(index)
@@ -177,12 +177,14 @@ def _score(lab: Lab, side: Resolved, path: Path) -> Scores:
     if not infos:
         raise BadInput(f"None of the images can be read. {unreadable[0]}", "Check the images.")
     truth = read_annotations(path, infos, side.subject.names)
-    if isinstance(side.subject, Saved) and not side.subject.names:  # results are read by the annotations' classes
+    if (
+        isinstance(side.subject, SavedSubject) and not side.subject.names
+    ):  # results are read by the annotations' classes
         categories = sorted(truth.coco["categories"], key=lambda category: category["id"])
         side = replace(side, subject=replace(side.subject, names=tuple(str(c["name"]) for c in categories)))
         truth = read_annotations(path, infos, side.subject.names)
     labelled = [row for row, image_id in enumerate(truth.image_ids) if image_id is not None]
-    observed = lab.observe(side, [readable[row] for row in labelled], f"Running {side.label}")
+    observed = evaluator.observe(side, [readable[row] for row in labelled], f"Running {side.label}")
     by_row = dict(zip(labelled, observed.results, strict=True))
     results: list[Result | None] = [by_row.get(row) for row in range(len(infos))]
     has_masks = any(result.detections.masks is not None for result in observed.results)

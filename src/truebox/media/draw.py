@@ -13,7 +13,7 @@ import numpy as np
 from truebox.detections import Detections, Result
 from truebox.errors import BadInput
 from truebox.masks import Crop
-from truebox.media.drawings import Film, write_errors, write_jpeg
+from truebox.media.drawings import VideoWriter, write_errors, write_jpeg
 from truebox.media.fonts import font_for, render
 from truebox.media.images import read_picture
 from truebox.media.sources import Item
@@ -95,7 +95,7 @@ class Drawer:
 
     def __init__(self, folder: str | Path) -> None:
         self._folder = Path(folder)
-        self._film: Film | None = None
+        self._film: VideoWriter | None = None
         self._film_stem = ""
         with write_errors(self._folder):
             self._folder.mkdir(parents=True, exist_ok=True)
@@ -127,7 +127,7 @@ class Drawer:
         if self._film is None:
             source = item.content if isinstance(item.content, Path) else Path(item.source)
             target = self._target(source, f"{item.stem}.from-{index}.mp4" if index else f"{item.stem}.mp4")
-            self._film, self._film_stem = Film(source, target, start=index), item.stem
+            self._film, self._film_stem = VideoWriter(source, target, start=index), item.stem
         if result.error is None:
             pixels, timestamp = self._film.read(index)
             if timestamp is None:  # a page of a TIFF

@@ -48,7 +48,7 @@ def write_jpeg(target: Path, pixels: Array) -> None:
         )
 
 
-class Film:
+class VideoWriter:
     """Reads a video forwards while writing an H.264 one with the same timing.
 
     The MP4 is made of short fragments, so that what was written still plays if the process is killed.

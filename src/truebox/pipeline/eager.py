@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from truebox.detections import Detections, Result
-from truebox.errors import BadInput, FailureKind, Refused
+from truebox.errors import BackendError, BadInput, FailureKind
 from truebox.frameworks import process
 from truebox.frameworks.process import Child, Failed
 from truebox.frameworks.sources import KINDS, ModelSource
@@ -20,7 +20,7 @@ from truebox.media.images import read_picture
 from truebox.pipeline.pipeline import Pipeline
 from truebox.pipeline.stills import Still
 from truebox.pipeline.subject import Settings
-from truebox.plan import Plan, Ran
+from truebox.plan import Plan, RuntimeInfo
 from truebox.recipe import Recipe
 from truebox.targets.interface import Engine
 from truebox.tensors import Infer, Tensors, TensorSpec
@@ -30,7 +30,7 @@ from truebox.tensors import Infer, Tensors, TensorSpec
 class Eager:
     """Images go through the model's own `processor`, if it has one, unless `by_recipe`.
 
-    One that `lingers` leaves its model loaded and parked while it is open and afterwards, until it is dismissed.
+    One that `keep_loaded` leaves its model loaded and parked while it is open and afterwards, until it is dismissed.
     """
 
     source: ModelSource
@@ -38,7 +38,7 @@ class Eager:
     outputs: tuple[TensorSpec, ...]
     processor: str | None = None
     by_recipe: bool = False
-    lingers: bool = False
+    keep_loaded: bool = False
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -53,7 +53,7 @@ class Eager:
         except BaseException:
             child.close()
             raise
-        if self.lingers:
+        if self.keep_loaded:
             process.park(child)
         else:
             pipeline.resources.callback(child.close)
@@ -67,8 +67,8 @@ class EagerEngine(Engine):
         self._detail = ", ".join(filter(None, parts))
 
     @property
-    def ran(self) -> Ran:
-        return Ran(self.child.facts.framework, "CPU", "fp32", self.child.facts.version, self._detail)
+    def ran(self) -> RuntimeInfo:
+        return RuntimeInfo(self.child.facts.framework, "CPU", "fp32", self.child.facts.version, self._detail)
 
     def stream(self) -> Infer:
         return self._infer
@@ -77,7 +77,7 @@ class EagerEngine(Engine):
         try:
             return self.child.call("run", inputs=dict(inputs), picks=[])
         except Failed as error:
-            raise Refused(error.located, error.hint) from error
+            raise BackendError(error.located, error.hint) from error
 
 
 class _Processed(Pipeline):
@@ -89,7 +89,7 @@ class _Processed(Pipeline):
         if (settings.batch or 1) > 1:
             problem, hint = "A model's own processor is given one image at a time.", "Export it to run batches."
             if settings.strict:
-                raise Refused(problem, hint)
+                raise BackendError(problem, hint)
             logging.getLogger("truebox").warning("%s %s", problem, hint)
         return 1
 
@@ -112,7 +112,7 @@ class _Processed(Pipeline):
                 self.seconds["decoding"] += decoded - started
                 self.seconds["inference"] += time.perf_counter() - decoded
         except BadInput as failure:
-            error, kind = failure.message, failure.kind if isinstance(failure, Refused) else "unreadable"
+            error, kind = failure.message, failure.kind if isinstance(failure, BackendError) else "unreadable"
         return Result(item.source, item.frame, width, height, found, error, item.timestamp, error_kind=kind)
 
 
@@ -120,7 +120,7 @@ def _detections(answer: dict[str, Any], width: int, height: int, names: tuple[st
     """In the form that a graph's take: clipped to the image, by falling score, and without empty boxes."""
     boxes, scores = (np.asarray(answer[key], np.float32) for key in ("boxes", "scores"))
     if not (np.isfinite(boxes).all() and np.isfinite(scores).all()):
-        raise Refused("The model gave NaN or infinity.")
+        raise BackendError("The model gave NaN or infinity.")
     boxes = boxes.reshape(-1, 4).clip(0, np.array([width, height] * 2, np.float32))
     masks = Masks(height, width, tuple(Crop(**crop) for crop in answer["masks"])) if "masks" in answer else None
     order = np.argsort(-scores, kind="stable")

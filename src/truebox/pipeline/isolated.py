@@ -15,11 +15,11 @@ from typing import Any, TypeVar
 from truebox.detections import Result
 from truebox.errors import Crashed
 from truebox.media.sources import Item
-from truebox.pipeline.feed import Feed, LiveFeed
-from truebox.pipeline.streak import Streak
+from truebox.pipeline.circuit_breaker import CircuitBreaker
+from truebox.pipeline.in_flight import Feed, LiveFeed
 from truebox.pipeline.subject import Running, Settings, Subject
-from truebox.pipeline.worker import Died, Worker, patience
-from truebox.plan import Ran
+from truebox.pipeline.worker import Worker, WorkerCrashed, image_timeout
+from truebox.plan import RuntimeInfo
 from truebox.targets import machine
 
 T = TypeVar("T")
@@ -47,10 +47,10 @@ class Isolated(Running):
             raise
 
     @property
-    def ran(self) -> Ran:
+    def ran(self) -> RuntimeInfo:
         try:
             return self.call(_ran)
-        except Died:  # the work is done by now, and is not to be lost over this
+        except WorkerCrashed:  # the work is done by now, and is not to be lost over this
             return self.call(_ran)
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
@@ -66,7 +66,7 @@ class Isolated(Running):
         window = max(16, 6 * machine.cores()) * max(settings.batch or 0, 4)
         if settings.live:
             batch = settings.batch or self.call(_batch_size)
-            feed: Feed = LiveFeed(iter(items), max(window, batch), batch, self._worker.nudge)
+            feed: Feed = LiveFeed(iter(items), max(window, batch), batch, self._worker.wake)
         else:
             feed = Feed(iter(items), window)
         with closing(feed):
@@ -74,18 +74,18 @@ class Isolated(Running):
 
     def _surviving(self, feed: Feed, settings: Settings) -> Iterator[Result]:
         alone = strikes = idle_deaths = 0
-        streak, suspected = Streak(), False
+        breaker, suspected = CircuitBreaker(), False
         while True:
             done = 0
             try:
                 for result in self._attempt(feed, replace(settings, alone=alone)):
                     done += 1
                     strikes = idle_deaths = 0
-                    yield streak.count(result)
+                    yield breaker.count(result)
                 return
-            except Died as death:
+            except WorkerCrashed as death:
                 if not feed.pending:  # between inputs, so none is to blame
-                    if (idle_deaths := idle_deaths + 1) == Streak.AT_FIRST:
+                    if (idle_deaths := idle_deaths + 1) == CircuitBreaker.AT_FIRST:
                         raise
                     log.warning("%s The work goes on in a new one.", death.message)
                     continue
@@ -97,12 +97,12 @@ class Isolated(Running):
                     if suspected:
                         self.unexplained.pop()
                     strikes, suspected = 0, False
-                    abandon = streak.length > 0  # a decoder that dies on one frame cannot reach the next
-                    yield streak.count(feed.blame(death.message, self.subject.names, abandon))
+                    abandon = breaker.length > 0  # a decoder that dies on one frame cannot reach the next
+                    yield breaker.count(feed.blame(death.message, self.subject.names, abandon))
                 alone = feed.window
 
     def _attempt(self, feed: Feed, settings: Settings) -> Iterator[Result]:
-        worker, timeout, finished = self._worker, patience(), False
+        worker, timeout, finished = self._worker, image_timeout(), False
         try:
             self._open()
             worker.begin(_stream, settings)
@@ -115,8 +115,8 @@ class Isolated(Running):
                 while feed.can_draw and not worker.ready():  # results that are ready go first
                     following = feed.draw()
                     worker.send(("end",) if following is None else ("feed", following))
-                kind, value = worker.receive(timeout if feed.owed else math.inf, nudges=True)
-                if kind == "nudge":  # not word from the worker, so its time runs on
+                kind, value = worker.receive(timeout if feed.owed else math.inf, wakes=True)
+                if kind == "wake":  # not word from the worker, so its time runs on
                     if feed.owed and (deadline := min(deadline, time.monotonic() + timeout)) < time.monotonic():
                         worker.kill(hung_for=timeout)
                     continue
@@ -142,9 +142,9 @@ class Isolated(Running):
             try:
                 self._worker.holding = None
                 if self._worker.call(_hold, self.subject):
-                    self._worker.farewell = _leave
+                    self._worker.on_shutdown = _leave
                 self._worker.holding = self.subject
-            except Died as death:
+            except WorkerCrashed as death:
                 if last_try or death.hung:
                     raise Crashed(
                         f"The worker process {death.cause} while loading the model.", "Try another runtime."
@@ -179,7 +179,7 @@ def _with_held(function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
     return function(_held, *arguments)
 
 
-def _ran(running: Running) -> Ran:
+def _ran(running: Running) -> RuntimeInfo:
     return running.ran
 
 

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from truebox.errors import BadInput
-from truebox.feeding import feed
 from truebox.media.images import read_picture
 from truebox.media.resize import paint
 from truebox.media.sources import Item
 from truebox.pipeline.pipeline import Pipeline
 from truebox.placement import place
 from truebox.plan import Plan
+from truebox.preprocess import feed
 from truebox.recipe import Recipe
 from truebox.scratch import Scratch
 from truebox.targets import runtime
@@ -31,7 +31,7 @@ _MOST_SAMPLES = 32
 
 
 @dataclass(frozen=True)
-class Compiled:
+class NativeModel:
     """A runtime's own model. `recipe` is that of this file, and `changes` say what the plan's rewrites did.
 
     One that is `proven` came from a bundle, and runs only at the batch sizes that its plan lists.
@@ -60,7 +60,7 @@ class Compiled:
 
 
 @dataclass(frozen=True)
-class Planned:
+class OnnxModel:
     """An ONNX file and a way to run it. `calibration` holds the images that its rewrites may learn from."""
 
     path: Path
@@ -76,7 +76,7 @@ class Planned:
         """Whether it has seen the tuning images, which then cannot judge it."""
         return bool(self.calibration)
 
-    def but(self, **changes: object) -> Planned:
+    def but(self, **changes: object) -> OnnxModel:
         """A copy with some of the plan changed."""
         return replace(self, plan=self.plan.but(**changes))
 
@@ -104,7 +104,7 @@ class Planned:
                 samples.append(feed(pre, dtypes, np.stack([canvas] * batch), [placed] * batch))
         return samples
 
-    def compile(self, folder: Path) -> Compiled:
+    def compile(self, folder: Path) -> NativeModel:
         from truebox.graph.local_paths import remove_paths
 
         target = runtime(self.plan.runtime)
@@ -112,7 +112,7 @@ class Planned:
         draft, changes = self.draft()
         remove_paths(draft.model)
         folder.mkdir(parents=True, exist_ok=True)
-        return Compiled(target.compile(draft.model, self.plan, folder), self.plan, draft.recipe, changes, self.tuned)
+        return NativeModel(target.compile(draft.model, self.plan, folder), self.plan, draft.recipe, changes, self.tuned)
 
     def open(self) -> Pipeline:
         folder = Scratch()

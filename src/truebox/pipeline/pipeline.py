@@ -18,27 +18,27 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from truebox.detections import Detections, Result
-from truebox.errors import BadInput, FailureKind, NotFinite, Refused
+from truebox.errors import BackendError, BadInput, FailureKind, NotFinite
 from truebox.families.decode import begin_decoding
-from truebox.feeding import feed
 from truebox.media.images import read_picture
 from truebox.media.jpeg import Scratch
 from truebox.media.resize import paint
 from truebox.media.sources import Item
+from truebox.pipeline.chunks import chunks
 from truebox.pipeline.ordered import ordered_map
-from truebox.pipeline.portions import portions
 from truebox.pipeline.stills import Still, stills
 from truebox.pipeline.streams import Streams
 from truebox.pipeline.subject import Running, Settings
 from truebox.placement import Placement, in_gear, place
-from truebox.plan import Plan, Ran
+from truebox.plan import Plan, RuntimeInfo
+from truebox.preprocess import feed
 from truebox.recipe import Grid, Recipe
 from truebox.targets import input_stages, machine
 from truebox.targets.interface import Engine
 from truebox.tensors import Array, Infer, Tensors
 
-_AHEAD = 3  # portions for each thread
-_LARGEST_PORTION, _PORTION_SECONDS = 8, 0.2
+_AHEAD = 3  # chunks for each thread
+_LARGEST_CHUNK, _CHUNK_SECONDS = 8, 0.2
 
 
 @dataclass(slots=True)
@@ -54,7 +54,7 @@ class _Work:
     found: Detections | None = None
     error_kind: FailureKind = "unreadable"
 
-    def fail(self, error: Refused) -> None:
+    def fail(self, error: BackendError) -> None:
         self.error, self.error_kind = error.message, error.kind
 
 
@@ -72,7 +72,7 @@ class Pipeline(Running):
         self._check_names()
         self._frames = None if plan.aipp is None else input_stages().open(plan, recipe.preprocessing, engine)
         self._fixed_batch = self._declared_batch()
-        self._portion = 1
+        self._chunk_size = 1
         self._warned: set[str] = set()
         self._scratch = Scratch()
         self._cell = coarsest_stride(recipe)
@@ -82,14 +82,14 @@ class Pipeline(Running):
         self._streams = Streams([engine.stream() for _ in range(streams)])
 
     @property
-    def ran(self) -> Ran:
+    def ran(self) -> RuntimeInfo:
         ran = self.engine.ran
         return replace(ran, detail="; ".join(filter(None, (ran.detail, str(self._frames))))) if self._frames else ran
 
     @property
-    def portion(self) -> int:
+    def chunk_size(self) -> int:
         """How many images a thread does well to take at a time, at the speed seen so far."""
-        return self._portion
+        return self._chunk_size
 
     def close(self) -> None:
         self.resources.close()
@@ -100,7 +100,7 @@ class Pipeline(Running):
         waiting = stills(items)
         for still in itertools.islice(waiting, settings.alone):
             yield from self._process([still], recipe, settings)
-        shares = portions(waiting, size, self.threads, lambda: 1 if settings.live else self._portion)
+        shares = chunks(waiting, size, self.threads, lambda: 1 if settings.live else self._chunk_size)
         for results in ordered_map(
             lambda share: self._process(share, recipe, settings, size), shares, self.threads, self.threads * _AHEAD
         ):
@@ -132,7 +132,7 @@ class Pipeline(Running):
 
         def run(infer: Infer) -> None:
             for each, batch in itertools.product(works, batches):
-                with suppress(Refused):
+                with suppress(BackendError):
                     infer(self._feed([each], batch, settings.conf))
 
         with self._streams.all() as streams, ThreadPoolExecutor(len(streams)) as pool:
@@ -159,12 +159,12 @@ class Pipeline(Running):
         for work in works:
             try:
                 work.found = work.finish() if work.finish else work.found
-            except Refused as error:
+            except BackendError as error:
                 work.fail(error)
         self.seconds["post-processing"] += time.perf_counter() - inferred
         if by_canvas:
-            self._portion = min(
-                _LARGEST_PORTION, int(_PORTION_SECONDS * len(works) / (time.perf_counter() - started + 1e-6))
+            self._chunk_size = min(
+                _LARGEST_CHUNK, int(_CHUNK_SECONDS * len(works) / (time.perf_counter() - started + 1e-6))
             )
         return [self._result(work) for work in works]
 
@@ -219,7 +219,7 @@ class Pipeline(Running):
             self.seconds["inference"] += inferred - fed
             self.seconds["post-processing"] += time.perf_counter() - inferred
             return
-        except Refused as error:
+        except BackendError as error:
             failure = error
         finally:
             self._streams.give_back(infer)
@@ -230,7 +230,9 @@ class Pipeline(Running):
         for work in group:
             self._detect([work], recipe, settings)
         if not any(work.error for work in group):
-            raise Refused(f"The model runs single images but not {gear} at once. {failure.message}", "Use --batch 1.")
+            raise BackendError(
+                f"The model runs single images but not {gear} at once. {failure.message}", "Use --batch 1."
+            )
 
     def _feed(self, group: list[_Work], gear: int, conf: float = 0.0) -> Tensors:
         padded = group + [group[-1]] * (gear - len(group))
@@ -265,7 +267,7 @@ class Pipeline(Running):
             problem = f"The model's batch size is fixed at {self._fixed_batch}, so it cannot take {settings.batch}."
             hint = f"`truebox build --batch 1,{settings.batch}` frees it."
             if settings.strict:
-                raise Refused(problem, hint)
+                raise BackendError(problem, hint)
             self._warn_once(f"{problem} It runs at its own. {hint}")
             return self._fixed_batch
         if self._proven and settings.batch and not settings.strict and settings.batch not in self.plan.batch_gears:

@@ -15,13 +15,13 @@ from truebox.media.images import picture_size
 from truebox.media.sources import Item
 from truebox.pipeline.stills import stills
 from truebox.pipeline.subject import Running, Settings
-from truebox.plan import Ran
+from truebox.plan import RuntimeInfo
 
 _NOT_SAVED = "The saved results do not include this image."
 
 
 @dataclass(frozen=True)
-class Saved:
+class SavedSubject:
     """`names` is the other side's class table. `size` is that of the frame that the boxes are in, if not the image's
     own, and `conf` the score at which they were cut.
     """
@@ -40,13 +40,13 @@ class Saved:
 class Replay(Running):
     """Pairing needs every image's name at once, so nothing is yielded until all are known. `read` is then set."""
 
-    def __init__(self, saved: Saved) -> None:
+    def __init__(self, saved: SavedSubject) -> None:
         self._saved = saved
         self.read: SavedResults | None = None
 
     @property
-    def ran(self) -> Ran:
-        return Ran("saved results", detail=self.read.format if self.read else "")
+    def ran(self) -> RuntimeInfo:
+        return RuntimeInfo("saved results", detail=self.read.format if self.read else "")
 
     def close(self) -> None:
         pass

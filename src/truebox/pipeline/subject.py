@@ -10,7 +10,7 @@ from typing import Protocol, Self
 from truebox.detections import Result
 from truebox.errors import BadInput
 from truebox.media.sources import Item
-from truebox.plan import Ran
+from truebox.plan import RuntimeInfo
 
 RUN_CONF = 0.25
 LOW_CONF = 0.01
@@ -46,7 +46,7 @@ class Running(ABC):
 
     @property
     @abstractmethod
-    def ran(self) -> Ran: ...
+    def ran(self) -> RuntimeInfo: ...
 
     @abstractmethod
     def stream(self, items: Iterable[Item], settings: Settings) -> Iterator[Result]:

@@ -36,7 +36,7 @@ _PIPE_SIZE = 1 << 20  # bytes: an image goes through in one write, and not in a 
 _UNREAD_LIMIT = 64  # messages; beyond it the worker waits for a slow consumer
 
 
-class Died(Crashed):
+class WorkerCrashed(Crashed):
     """The worker is gone. `cause` is a signal's name, an exit status, or how long it was silent."""
 
     def __init__(self, cause: str, hint: str = "", hung: bool = False) -> None:
@@ -49,7 +49,7 @@ class Expired(Exception):
     """The time allowed by `Worker.until` ran out. The worker has been stopped."""
 
 
-def patience() -> float:
+def image_timeout() -> float:
     """Seconds that one image may take before the worker is taken to have hung."""
     try:
         seconds = float(os.environ.get(TIMEOUT_VARIABLE) or _DEFAULT_TIMEOUT)
@@ -64,12 +64,12 @@ class Worker:
     """Starts at once, so that it loads while its owner does, and again on the first use after a death.
 
     `holding` is the subject that is open there, and is lost with the process. Closing kills the process, but if it is
-    idle and there is a `farewell`, that is first called there, to end it in good order.
+    idle and there is a `on_shutdown`, that is first called there, to end it in good order.
     """
 
     def __init__(self) -> None:
         self.holding: object = None
-        self.farewell: Callable[[], object] | None = None
+        self.on_shutdown: Callable[[], object] | None = None
         self._doing: str | None = None
         self._expiry, self._hung_for = math.inf, 0.0
         self._process: subprocess.Popen[bytes] | None = None
@@ -84,7 +84,7 @@ class Worker:
         self.forget_if_dead()
         self.send(("call", function, arguments))
         try:
-            return self.receive(timeout or 10 * patience())[1]
+            return self.receive(timeout or 10 * image_timeout())[1]
         except KeyboardInterrupt:
             self.close()
             raise
@@ -99,7 +99,7 @@ class Worker:
         data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
         watchdog = None
         if len(data) > _LARGE_MESSAGE:  # a worker that hangs with the GIL stops reading, and the pipe fills
-            watchdog = threading.Timer(patience(), self.kill, (patience(),))
+            watchdog = threading.Timer(image_timeout(), self.kill, (image_timeout(),))
             watchdog.start()
         try:
             _write(process, data)
@@ -114,15 +114,15 @@ class Worker:
         return lambda value: _write(process, pickle.dumps(("feed", value), pickle.HIGHEST_PROTOCOL))
 
     def kill(self, hung_for: float = 0) -> None:
-        """From any thread. `receive` then raises `Died`."""
+        """From any thread. `receive` then raises `WorkerCrashed`."""
         if process := self._process:
             self._hung_for = hung_for
             process.kill()
 
-    def nudge(self) -> None:
-        """From any thread: wakes a `receive` that listens for nudges."""
+    def wake(self) -> None:
+        """From any thread: interrupts a `receive` that asked for `wakes`."""
         with contextlib.suppress(queue.Full):  # then it is not asleep
-            self._inbox.put_nowait(("nudge", None))
+            self._inbox.put_nowait(("wake", None))
 
     def forget_if_dead(self) -> None:
         """A process that died while idle is no fault of the next job, which gets a new one."""
@@ -141,8 +141,8 @@ class Worker:
     def ready(self) -> bool:
         return not self._inbox.empty()
 
-    def receive(self, timeout: float, nudges: bool = False) -> tuple[str, Any]:
-        """The next ("yield", value) or ("return", value); with `nudges`, perhaps ("nudge", None)."""
+    def receive(self, timeout: float, wakes: bool = False) -> tuple[str, Any]:
+        """The next ("yield", value) or ("return", value); with `wakes`, perhaps ("wake", None)."""
         while True:
             try:
                 if (left := self._expiry - time.monotonic()) <= 0:
@@ -159,16 +159,16 @@ class Worker:
                 raise value
             elif kind == "gone":
                 self.close()
-                raise _hang(self._hung_for) if self._hung_for else Died(_cause(value))
-            elif nudges or kind != "nudge":
+                raise _hang(self._hung_for) if self._hung_for else WorkerCrashed(_cause(value))
+            elif wakes or kind != "wake":
                 return kind, value
 
     def close(self) -> None:
-        process, farewell = self._process, self.farewell
-        self._process = self.holding = self.farewell = None
+        process, on_shutdown = self._process, self.on_shutdown
+        self._process = self.holding = self.on_shutdown = None
         try:
-            if process and farewell and not self._doing:
-                _write(process, pickle.dumps(("call", farewell, ())))
+            if process and on_shutdown and not self._doing:
+                _write(process, pickle.dumps(("call", on_shutdown, ())))
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.wait(PARTING_SECONDS)
         finally:
@@ -260,8 +260,8 @@ def _stop(
     scratch.close()
 
 
-def _hang(seconds: float) -> Died:
-    return Died(f"hung for {seconds:.0f} s", f"If it is only slow, raise {TIMEOUT_VARIABLE}.", hung=True)
+def _hang(seconds: float) -> WorkerCrashed:
+    return WorkerCrashed(f"hung for {seconds:.0f} s", f"If it is only slow, raise {TIMEOUT_VARIABLE}.", hung=True)
 
 
 def _cause(status: int) -> str:

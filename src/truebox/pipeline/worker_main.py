@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from queue import SimpleQueue
 from typing import Any
 
-from truebox.errors import Spoilt, TrueboxError
+from truebox.errors import DeviceLost, TrueboxError
 from truebox.pipeline.worker import messages
 
 
@@ -69,7 +69,7 @@ def main() -> None:
                 for value in function(fed(), *arguments):
                     send("yield", value)
                 send("return", None)
-        except Spoilt as error:
+        except DeviceLost as error:
             send("log", (logging.WARNING, error.message))
             os._exit(1)
         except Exception as error:

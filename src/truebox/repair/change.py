@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from truebox.detections import Detections
-from truebox.pipeline.models import Planned
+from truebox.pipeline.models import OnnxModel
 from truebox.placement import Placement
 from truebox.plan import Step
 from truebox.recipe import Recipe
 
-Retouch: TypeAlias = Callable[[Detections, Placement], Detections]
+DetectionTransform: TypeAlias = Callable[[Detections, Placement], Detections]
 """Changes finished detections, given where the reference puts their image. It must be picklable."""
 
 
@@ -25,7 +25,7 @@ class Change:
     `certain` is false where that would show the place of the fault but not its kind.
 
     It acts through any of: `recipe` and `plan`, which hold the fields to set; `steps`; `retouch`; and `model`, another
-    file to run. One that `borrows` the reference's weights is evidence, and never a repair.
+    file to run. One that `uses_reference_weights` the reference's weights is evidence, and never a repair.
     """
 
     kind: str
@@ -35,11 +35,11 @@ class Change:
     recipe: Mapping[str, Any] = field(default_factory=dict)
     plan: Mapping[str, Any] = field(default_factory=dict)
     steps: tuple[Step, ...] = ()
-    retouch: Retouch | None = None
+    retouch: DetectionTransform | None = None
     model: Path | None = None
     nodes: tuple[str, ...] = ()
     certain: bool = True
-    borrows: bool = False
+    uses_reference_weights: bool = False
 
     @property
     def needs_a_run(self) -> bool:
@@ -57,7 +57,7 @@ def changed_recipe(recipe: Recipe, changes: Sequence[Change]) -> Recipe:
     return recipe
 
 
-def changed_plan(subject: Planned, changes: Sequence[Change]) -> Planned:
+def changed_plan(subject: OnnxModel, changes: Sequence[Change]) -> OnnxModel:
     for change in changes:
         plan = subject.plan
         fields = {**change.plan, "options": {**plan.options, **change.plan.get("options", {})}}

@@ -10,20 +10,20 @@ import numpy as np
 
 from truebox.detections import Detections, Result, box_iou
 from truebox.gate.matching import SCORE_TOLERANCE, Side
-from truebox.gate.verdict import Observed
+from truebox.gate.verdict import Predictions
 from truebox.tensors import Array
 
 _COUNTED, _PARTNERS = 30, 100
 _UNKNOWN_CUT = 0.5
 
 
-def distance(reference: Observed, candidate: Observed, conf: float) -> float:
+def distance(reference: Predictions, candidate: Predictions, conf: float) -> float:
     """From 0, for the same detections, to 1. Two sides that detect nothing show no likeness, and are 1 apart."""
     lost, total = shares(reference, candidate, conf).sum(axis=0)
     return float(lost / total) if total else 1.0
 
 
-def shares(reference: Observed, candidate: Observed, conf: float) -> Array:
+def shares(reference: Predictions, candidate: Predictions, conf: float) -> Array:
     """For each image, the weight of what differs and of all that was counted, as [images, 2]."""
     by_score = reference.has_scores and candidate.has_scores
     floors = [max(conf * 2 / 3, _cut(other)) for other in (candidate, reference)]
@@ -31,7 +31,7 @@ def shares(reference: Observed, candidate: Observed, conf: float) -> Array:
     return np.array(rows).reshape(-1, 2)
 
 
-def _cut(side: Observed) -> float:
+def _cut(side: Predictions) -> float:
     return _UNKNOWN_CUT if not side.has_scores else 0.0 if side.cut is None else side.cut * 1.1
 
 

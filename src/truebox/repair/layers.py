@@ -12,8 +12,8 @@ import onnx_ir as ir
 from truebox.graph import edit, flow
 from truebox.graph.rewrites.to_float import HALF
 from truebox.media.sources import Item
-from truebox.pipeline.models import Planned
-from truebox.repair.survey import Sketch, data_tensors, survey
+from truebox.pipeline.models import OnnxModel
+from truebox.repair.activations import TensorSummary, data_tensors, survey
 from truebox.tensors import Tensors
 
 LEARNED = ("Conv", "ConvTranspose", "ConvInteger", "QLinearConv", "Gemm", "MatMul", "MatMulInteger", "QLinearMatMul")
@@ -38,11 +38,11 @@ class Layers:
     fed_right: bool
     inside: bool
     hiding: tuple[str, ...]
-    sketches: Mapping[str, Sketch]
+    sketches: Mapping[str, TensorSummary]
     right_outputs: tuple[tuple[str, ...], ...]
 
 
-def compare_layers(reference: Planned, candidate: Planned, item: Item) -> Layers:
+def compare_layers(reference: OnnxModel, candidate: OnnxModel, item: Item) -> Layers:
     """Runs native code. Each side is fed the image by its own recipe."""
     trusted, model = reference.draft()[0].model, candidate.draft()[0].model
     expected, _ = survey(trusted, reference.plan, inputs_for(reference, item))
@@ -52,9 +52,9 @@ def compare_layers(reference: Planned, candidate: Planned, item: Item) -> Layers
 
     with candidate.open() as pipeline:
         plain = pipeline.engine.stream()(inputs)
-        fault = max(_nearest(Sketch.of(array, True), finals) for array in plain.values())
+        fault = max(_nearest(TensorSummary.of(array, True), finals) for array in plain.values())
 
-    def hides(outputs: Mapping[str, Sketch]) -> bool:
+    def hides(outputs: Mapping[str, TensorSummary]) -> bool:
         return fault > 100 * noise and max(_nearest(sketch, finals) for sketch in outputs.values()) < fault / 10
 
     sketches, hiding = survey(model, candidate.plan, inputs, hides)
@@ -86,7 +86,7 @@ def compare_layers(reference: Planned, candidate: Planned, item: Item) -> Layers
     )
 
 
-def inputs_for(subject: Planned, item: Item) -> Tensors:
+def inputs_for(subject: OnnxModel, item: Item) -> Tensors:
     with subject.open() as pipeline:
         return pipeline.inputs_for(item)
 
@@ -97,19 +97,19 @@ def learned_around(node: ir.Node) -> tuple[bool, bool]:
     return any(edit.made_by(v, *LEARNED) for v in before), any(edit.made_by(v, *LEARNED) for v in after)
 
 
-def _noise(subject: Planned, model: ir.Model) -> float:
+def _noise(subject: OnnxModel, model: ir.Model) -> float:
     half = any(value.dtype in HALF for value in model.graph.initializers.values())
-    return max(_NOISE[subject.plan.precision], _NOISE["fp16"] * half)
+    return max(_NOISE[subject.plan.precision], _NOISE["fp16"] if half else 0)
 
 
-def _nearest(sketch: Sketch, others: list[Sketch]) -> float:
+def _nearest(sketch: TensorSummary, others: list[TensorSummary]) -> float:
     """The error against the likest tensor of its shape, or 1 if there is none."""
     alike = sorted((other for other in others if other.shape == sketch.shape), key=lambda o: sketch.error(o, _GLANCE))
     return min((sketch.error(other) for other in alike[:3]), default=1.0)
 
 
 def _excused(
-    model: ir.Model, own: Mapping[str, float], sketches: Mapping[str, Sketch], noise: float
+    model: ir.Model, own: Mapping[str, float], sketches: Mapping[str, TensorSummary], noise: float
 ) -> dict[str, float]:
     """A tensor that the reference lacks, as inside a split or unfused layer, is as right as all that is made of it."""
     errors = dict(own)
@@ -123,7 +123,7 @@ def _excused(
     return errors
 
 
-def _tells(sketch: Sketch) -> bool:
+def _tells(sketch: TensorSummary) -> bool:
     """Indices and constant tensors can come out right from inputs that are wrong."""
     return sketch.is_float and sketch.sample.size > 1 and bool(sketch.sample.min() < sketch.sample.max())
 

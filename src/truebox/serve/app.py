@@ -17,9 +17,9 @@ from starlette.requests import ClientDisconnect
 
 from truebox import __version__
 from truebox.serve import page, protocol
-from truebox.serve.answering import Question
 from truebox.serve.bodies import Bodies, read_form
-from truebox.serve.limits import MEBIBYTE, Limits, Refusal
+from truebox.serve.handler import InferRequest
+from truebox.serve.limits import MEBIBYTE, HttpError, Limits
 from truebox.serve.metrics import Metrics
 from truebox.serve.model import Model
 from truebox.serve.service import Service
@@ -70,7 +70,7 @@ class _Routes:
                 self._check_token(request)
                 self._check_model(request)
                 response = await handler(request)
-            except Refusal as refusal:
+            except HttpError as refusal:
                 response = _json({"error": refusal.message}, refusal.status)
                 refusal.__traceback__ = None  # it may be part of a cycle, which would keep the body in memory
             except ClientDisconnect:
@@ -90,8 +90,8 @@ class _Routes:
                 large = len(body) > MEBIBYTE
                 body, name, fields = await asyncio.to_thread(read_form, body, kind) if large else read_form(body, kind)
             settings = self._model.settings_for([*request.query_params.multi_items(), *fields])
-            (answer,) = await self._service.ask([Question(body, name or "<image 0>", settings)])
-        if isinstance(answer, Refusal):
+            (answer,) = await self._service.ask([InferRequest(body, name or "<image 0>", settings)])
+        if isinstance(answer, HttpError):
             raise answer
         self._metrics.images.inc()
         return Response(answer, media_type=_JSON)
@@ -101,7 +101,7 @@ class _Routes:
         async with self._bodies.read(request) as body:
             asked = protocol.read_request(body, request.headers.get(protocol.LENGTH_HEADER), self._model.outputs)
             settings = self._model.settings_for([*request.query_params.multi_items(), *asked.parameters])
-            questions = [Question(image, None, settings) for image in asked.images]
+            questions = [InferRequest(image, None, settings) for image in asked.images]
             rows = protocol.only_rows(await self._service.ask(questions))
         self._metrics.images.inc(len(rows))
         reply, length = protocol.write_reply(self._model.name, asked, rows)
@@ -151,12 +151,12 @@ class _Routes:
             return
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not hmac.compare_digest(given.strip().encode(), self._token.encode()):
-            raise Refusal(401, "This server needs its token, in the header `Authorization: Bearer TOKEN`.")
+            raise HttpError(401, "This server needs its token, in the header `Authorization: Bearer TOKEN`.")
 
     def _check_model(self, request: Request) -> None:
         name, said = self._model.name, request.path_params
         if (said.get("name", name), said.get("version", protocol.VERSION)) != (name, protocol.VERSION):
-            raise Refusal(404, f"There is no such model here. The one model is {name}, version {protocol.VERSION}.")
+            raise HttpError(404, f"There is no such model here. The one model is {name}, version {protocol.VERSION}.")
 
 
 def _json(value: Any, status: int = 200) -> Response:

@@ -15,8 +15,8 @@ from truebox.errors import BadInput, Unavailable
 from truebox.overrides import Overrides
 from truebox.pipeline.subject import RUN_CONF, Settings
 from truebox.serve import protocol
-from truebox.serve.answering import Answerer, Question, model_failed
-from truebox.serve.limits import Limits, Refusal
+from truebox.serve.handler import Answerer, InferRequest, model_failed
+from truebox.serve.limits import HttpError, Limits
 from truebox.serve.model import Model
 from truebox.serve.repository import BUNDLE
 
@@ -84,14 +84,14 @@ class TritonPythonModel:
         try:
             protocol.check_count(len(images))
             settings = self._model.settings_for(json.loads(request.parameters() or "{}").items())
-            questions = [Question(image, None, settings) for image in images]
+            questions = [InferRequest(image, None, settings) for image in images]
             batches = [questions[start : start + self._batch] for start in range(0, len(questions), self._batch)]
             answered = self._threads.map(self._answer, batches) if len(batches) > 1 else map(self._answer, batches)
             answers = [answer for batch in answered for answer in batch]
             if model_failed(answers):
                 self._check_model()
             arrays = protocol.joined(protocol.only_rows(answers))
-        except Refusal as refusal:
+        except HttpError as refusal:
             code = triton.TritonError.INVALID_ARG if refusal.status < 500 else triton.TritonError.INTERNAL
             return triton.InferenceResponse(error=triton.TritonError(refusal.message, code))
         outputs = [triton.Tensor(each.name, arrays[each.name].copy()) for each in self._model.outputs]

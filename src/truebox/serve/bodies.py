@@ -12,7 +12,7 @@ from fastapi import Request
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
-from truebox.serve.limits import BODY_SECONDS, MEBIBYTE, Limits, Refusal
+from truebox.serve.limits import BODY_SECONDS, MEBIBYTE, HttpError, Limits
 
 _EITHER_WRAPPER = 32 + zlib.MAX_WBITS  # gzip's, or that of what HTTP calls deflate
 _MOST_PARTS = 16
@@ -32,7 +32,7 @@ class Bodies:
             raise self._too_large()
         encoding = request.headers.get("content-encoding", "identity").strip().lower()
         if encoding not in ("identity", "gzip", "deflate"):
-            raise Refusal(415, "The body's Content-Encoding is neither gzip nor deflate.")
+            raise HttpError(415, "The body's Content-Encoding is neither gzip nor deflate.")
         inflater = None if encoding == "identity" else zlib.decompressobj(_EITHER_WRAPPER)
         chunks = []
         try:
@@ -45,21 +45,21 @@ class Bodies:
                         if max(sent, size) > most:
                             raise self._too_large("" if sent > most else ", decompressed,")
                         if self.held > self._limits.held:
-                            raise Refusal(503, "The server holds as many bytes as it may. Try again shortly.")
+                            raise HttpError(503, "The server holds as many bytes as it may. Try again shortly.")
                 if inflater and (not inflater.eof or inflater.unused_data):
                     raise zlib.error
             except TimeoutError:
-                raise Refusal(408, f"The body did not arrive within {BODY_SECONDS:g} seconds.") from None
+                raise HttpError(408, f"The body did not arrive within {BODY_SECONDS:g} seconds.") from None
             except zlib.error:
-                raise Refusal(400, f"The body is not one whole {encoding} stream.") from None
+                raise HttpError(400, f"The body is not one whole {encoding} stream.") from None
             body = b"".join(chunks)
             chunks.clear()
             yield body
         finally:
             self.held -= size
 
-    def _too_large(self, when: str = "") -> Refusal:
-        return Refusal(413, f"The body{when} is over the limit of {self._limits.body / MEBIBYTE:g} MiB.")
+    def _too_large(self, when: str = "") -> HttpError:
+        return HttpError(413, f"The body{when} is over the limit of {self._limits.body / MEBIBYTE:g} MiB.")
 
 
 @dataclass
@@ -77,7 +77,7 @@ def read_form(body: bytes, content_type: str) -> tuple[bytes, str, list[tuple[st
 
     def begin() -> None:
         if len(parts) == _MOST_PARTS:
-            raise Refusal(413, f"The form has more than {_MOST_PARTS} parts. Send one file.")
+            raise HttpError(413, f"The form has more than {_MOST_PARTS} parts. Send one file.")
         parts.append(_Part())
 
     def header_value(data: bytes, start: int, end: int) -> None:
@@ -103,10 +103,10 @@ def read_form(body: bytes, content_type: str) -> tuple[bytes, str, list[tuple[st
     except (FormParserError, KeyError, ValueError):
         ended.clear()
     if not ended:
-        raise Refusal(400, "The form is damaged or cut short.")
+        raise HttpError(400, "The form is damaged or cut short.")
     files = [part for part in parts if part.filename is not None] or (parts if len(parts) == 1 else [])
     if len(files) != 1:
-        raise Refusal(400, f"The form has {len(files)} files. Send one in each request.")
+        raise HttpError(400, f"The form has {len(files)} files. Send one in each request.")
     fields = [(_text(part.name), _text(b"".join(part.data))) for part in parts if part is not files[0]]
     return b"".join(files[0].data), _text(files[0].filename or b""), fields
 

@@ -25,7 +25,7 @@ class Limits:
         return max(256 * MEBIBYTE, 4 * self.body)
 
 
-class Refusal(Exception):
+class HttpError(Exception):
     """A request gets this HTTP status and message in place of detections."""
 
     def __init__(self, status: int, message: str) -> None:

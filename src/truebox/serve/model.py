@@ -16,7 +16,7 @@ from truebox.pipeline.pipeline import Pipeline
 from truebox.pipeline.subject import Settings
 from truebox.serve import protocol
 from truebox.serve.parameters import request_settings
-from truebox.subjects.bundled import Bundled
+from truebox.subjects.bundled import BundledModel
 from truebox.subjects.resolve import resolve
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
@@ -25,7 +25,7 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
 @dataclass(frozen=True)
 class Model:
     name: str
-    subject: Bundled
+    subject: BundledModel
     settings: Settings
 
     @classmethod
@@ -40,7 +40,7 @@ class Model:
         if not _NAME.fullmatch(name):
             raise BadInput(f"{name!r} cannot be a model's name.", "Use letters and digits, and _ . - after the first.")
         subject = resolve(folder, overrides, (), None).subject
-        assert isinstance(subject, Bundled)
+        assert isinstance(subject, BundledModel)
         if settings.iou is not None and subject.bundle.compiled.recipe.nms is None:
             raise BadInput("This model has no NMS on the host for an IoU threshold to change.", "Leave out --iou.")
         return cls(name, subject, settings)

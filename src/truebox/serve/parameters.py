@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from truebox.pipeline.subject import Settings
-from truebox.serve.limits import Refusal
+from truebox.serve.limits import HttpError
 
 _SCHEDULING_HINTS = ("priority", "timeout")  # Triton's clients send these, and they change no result
 _NAMES = ("conf", "iou")
@@ -23,13 +23,13 @@ def request_settings(defaults: Settings, has_nms: bool, parameters: Iterable[tup
         if name in _SCHEDULING_HINTS:
             continue
         if name not in _NAMES:
-            raise Refusal(400, f"There is no parameter called {name!r:.80}. A request may set conf and iou.")
+            raise HttpError(400, f"There is no parameter called {name!r:.80}. A request may set conf and iou.")
         if name in changes:
-            raise Refusal(400, f"The parameter {name} is given more than once.")
+            raise HttpError(400, f"The parameter {name} is given more than once.")
         if name == "iou" and not has_nms:
-            raise Refusal(400, "This model has no NMS on the host for an IoU threshold to change. Leave out iou.")
+            raise HttpError(400, "This model has no NMS on the host for an IoU threshold to change. Leave out iou.")
         text = str(value).strip()
         if len(text) > _LONGEST_NUMBER or not _NUMBER.fullmatch(text) or float(text) > 1:
-            raise Refusal(400, f"{name} is {value!r:.80}. Give a number from 0 to 1, such as 0.5.")
+            raise HttpError(400, f"{name} is {value!r:.80}. Give a number from 0 to 1, such as 0.5.")
         changes[name] = float(text)
     return replace(defaults, **changes)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from truebox.serve.limits import MOST_IMAGES, Refusal
+from truebox.serve.limits import MOST_IMAGES, HttpError
 from truebox.tensors import Array
 
 VERSION = "1"
@@ -73,29 +73,31 @@ def joined(rows: Sequence[Rows]) -> dict[str, Array]:
 
 def check_count(images: int) -> None:
     if images > MOST_IMAGES:
-        raise Refusal(413, f"The request has {images} images, over the limit of {MOST_IMAGES}. Send several requests.")
+        raise HttpError(
+            413, f"The request has {images} images, over the limit of {MOST_IMAGES}. Send several requests."
+        )
 
 
 def only_rows(answers: Sequence[object]) -> list[Rows]:
     """Raises the first refusal among a request's answers."""
     for index, answer in enumerate(answers):
-        if isinstance(answer, Refusal):
-            raise Refusal(answer.status, f"image[{index}]: {answer.message}")
+        if isinstance(answer, HttpError):
+            raise HttpError(answer.status, f"image[{index}]: {answer.message}")
     return [answer for answer in answers if isinstance(answer, Rows)]
 
 
 def read_request(body: bytes, length: str | None, offered: Sequence[Tensor]) -> Inference:
     """`length` is the header that says where the JSON ends. If it is 0 the body is one image, as in Triton."""
     if length is not None and not (length.isdecimal() and len(length) < 19 and int(length) <= len(body)):
-        raise Refusal(400, "Inference-Header-Content-Length is not a number of bytes within the body.")
+        raise HttpError(400, "Inference-Header-Content-Length is not a number of bytes within the body.")
     end = len(body) if length is None else int(length)
     if length is not None and end == 0:
         return Inference([body], dict.fromkeys(offered, True))
     request = _parse(body[:end])
     if not isinstance(request.get("id"), str | None):
-        raise Refusal(400, "The request's id is not a string.")
+        raise HttpError(400, "The request's id is not a string.")
     if unknown := request.keys() - {"id", "parameters", "inputs", "outputs", "model_name", "model_version"}:
-        raise Refusal(400, f"A request has no key {min(unknown)!r:.80}. Settings such as conf go in `parameters`.")
+        raise HttpError(400, f"A request has no key {min(unknown)!r:.80}. Settings such as conf go in `parameters`.")
     own = [(name, value) for name, value in _parameters(request).items() if name != "binary_data_output"]
     return Inference(_images(request.get("inputs"), body, end), _wanted(request, offered), request.get("id"), own)
 
@@ -121,13 +123,13 @@ def write_reply(name: str, request: Inference, rows: Sequence[Rows]) -> tuple[by
 
 def _parse(text: bytes) -> dict[str, Any]:
     if text.lstrip()[:1] == b"{" and sum(map(text.count, (b",", b"[", b"{"))) > _MOST_VALUES:
-        raise Refusal(400, f"The request's JSON holds more than {_MOST_VALUES} values. {_HOW}")
+        raise HttpError(400, f"The request's JSON holds more than {_MOST_VALUES} values. {_HOW}")
     try:
         if text.lstrip()[:1] == b"{":
             return json.loads(text)
     except (ValueError, RecursionError):
         pass
-    raise Refusal(400, "The request is not a JSON object. To send an image as the whole body, use /detect.")
+    raise HttpError(400, "The request is not a JSON object. To send an image as the whole body, use /detect.")
 
 
 def _images(inputs: Any, body: bytes, start: int) -> list[bytes]:
@@ -135,19 +137,19 @@ def _images(inputs: Any, body: bytes, start: int) -> list[bytes]:
         case [{"name": "image", "datatype": "BYTES", "shape": [int(count)]}] if type(count) is int:
             check_count(count)
         case _:
-            raise Refusal(400, f"The request's inputs are not the model's. {_HOW}")
+            raise HttpError(400, f"The request's inputs are not the model's. {_HOW}")
     tensor: Any = inputs[0]
     size = _tensor_parameter(tensor, "binary_data_size", None)
     if (size or 0) != len(body) - start or (size is None) == (tensor.get("data") is None):
-        raise Refusal(400, "The input needs either `data`, or a `binary_data_size` of all the bytes after the JSON.")
+        raise HttpError(400, "The input needs either `data`, or a `binary_data_size` of all the bytes after the JSON.")
     if size is not None:
         images = list(_elements(body, start, count))
     elif isinstance(data := tensor["data"], list) and all(isinstance(each, str) for each in data):
         images = [each.encode(errors="replace") for each in data]
     else:
-        raise Refusal(400, "The input's `data` is not a list of strings. Give each image file in base64.")
+        raise HttpError(400, "The input's `data` is not a list of strings. Give each image file in base64.")
     if len(images) != count:
-        raise Refusal(400, f"The input's shape is [{count}], but it holds {len(images)} elements.")
+        raise HttpError(400, f"The input's shape is [{count}], but it holds {len(images)} elements.")
     return images
 
 
@@ -158,7 +160,9 @@ def _elements(body: bytes, at: int, most: int) -> Iterator[bytes]:
         start, at = at + 4, at + 4 + int.from_bytes(body[at : at + 4], "little")
         yield body[start:at]
     if at != len(body):
-        raise Refusal(400, f"The binary data is not {most} elements, each a 4-byte little-endian length and its bytes.")
+        raise HttpError(
+            400, f"The binary data is not {most} elements, each a 4-byte little-endian length and its bytes."
+        )
 
 
 def _wanted(request: dict[str, Any], offered: Sequence[Tensor]) -> dict[Tensor, bool]:
@@ -170,7 +174,7 @@ def _wanted(request: dict[str, Any], offered: Sequence[Tensor]) -> dict[Tensor, 
         name = entry.get("name") if isinstance(entry, dict) else None
         if (tensor := next((tensor for tensor in offered if tensor.name == name), None)) is None:
             names = ", ".join(tensor.name for tensor in offered)
-            raise Refusal(400, f"There is no output called {name!r:.80}. The outputs are {names}.")
+            raise HttpError(400, f"There is no output called {name!r:.80}. The outputs are {names}.")
         wanted[tensor] = bool(_tensor_parameter(entry, "binary_data", binary))
     return wanted
 
@@ -178,7 +182,7 @@ def _wanted(request: dict[str, Any], offered: Sequence[Tensor]) -> dict[Tensor, 
 def _parameters(holder: Any) -> dict[str, Any]:
     parameters = holder.get("parameters") or {}
     if not isinstance(parameters, dict):
-        raise Refusal(400, "`parameters` is not a JSON object.")
+        raise HttpError(400, "`parameters` is not a JSON object.")
     return parameters
 
 
@@ -186,5 +190,5 @@ def _tensor_parameter(tensor: Any, name: str, default: object) -> Any:
     """The one parameter that this tensor may have. Others belong to extensions, such as shared memory."""
     parameters = _parameters(tensor)
     if unknown := parameters.keys() - {name, "content_type"}:  # MLServer's clients label every tensor with that
-        raise Refusal(400, f"This server does not have the extension that {min(unknown)!r:.80} belongs to.")
+        raise HttpError(400, f"This server does not have the extension that {min(unknown)!r:.80} belongs to.")
     return parameters.get(name, default)

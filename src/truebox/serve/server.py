@@ -14,13 +14,13 @@ from types import FrameType
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from truebox.pipeline.worker import Worker, patience
+from truebox.pipeline.worker import Worker, image_timeout
 from truebox.serve.app import make_app
 from truebox.serve.limits import Limits
 from truebox.serve.model import Model
 from truebox.serve.service import Service
 from truebox.serve.starting import BACKLOG, TOKEN_VARIABLE
-from truebox.serve.working import Loaded
+from truebox.serve.worker import Loaded
 
 log = logging.getLogger("truebox")
 
@@ -55,7 +55,7 @@ def serve(worker: Worker, model: Model, listener: socket.socket, limits: Limits,
         server_header=False,
         backlog=BACKLOG,
         timeout_keep_alive=_KEEP_ALIVE,
-        timeout_graceful_shutdown=round(2 * patience()) + 1,
+        timeout_graceful_shutdown=round(2 * image_timeout()) + 1,
     )
     server = _Server(config)
 

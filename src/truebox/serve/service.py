@@ -21,15 +21,15 @@ import psutil
 
 from truebox.errors import Crashed, TrueboxError
 from truebox.pipeline.subject import Settings, Subject
-from truebox.pipeline.worker import PARTING_SECONDS, Died, Worker, patience
-from truebox.serve.answering import Answer, Question
+from truebox.pipeline.worker import PARTING_SECONDS, Worker, WorkerCrashed, image_timeout
+from truebox.serve.handler import Answer, InferRequest
 from truebox.serve.health import BEAT_SECONDS, Health
-from truebox.serve.limits import Limits, Refusal
-from truebox.serve.working import Answered, Loaded, work
+from truebox.serve.limits import HttpError, Limits
+from truebox.serve.worker import Answered, Loaded, work
 
 log = logging.getLogger("truebox")
 
-_AHEAD = 2  # portions for each thread: one at work and one ready, so that no thread waits for the pipe
+_AHEAD = 2  # chunks for each thread: one at work and one ready, so that no thread waits for the pipe
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0  # seconds between attempts to load
 
 
@@ -43,7 +43,7 @@ class _Request:
 class _Image(NamedTuple):
     request: _Request
     position: int
-    question: Question
+    question: InferRequest
 
 
 class Service:
@@ -52,12 +52,12 @@ class Service:
     def __init__(self, worker: Worker, subject: Subject, settings: Settings, limits: Limits) -> None:
         self.loaded: Loaded | None = None
         self.deaths = 0
-        self._worker, self._limits, self._patience = worker, limits, patience()
+        self._worker, self._limits, self._patience = worker, limits, image_timeout()
         self._job = (subject, settings, limits.pixels)
         self._waiting: deque[_Image] = deque()
         self._flying: dict[int, list[_Image]] = {}
-        self._serials, self._portion = itertools.count(), 1
-        self._outbox: SimpleQueue[tuple[int, list[Question]] | None] = SimpleQueue()
+        self._serials, self._chunk_size = itertools.count(), 1
+        self._outbox: SimpleQueue[tuple[int, list[InferRequest]] | None] = SimpleQueue()
         self._watchdog: asyncio.TimerHandle | None = None
         self._broken = False
         self._health = Health(0)
@@ -76,12 +76,12 @@ class Service:
 
     def check_room(self) -> None:
         if self._broken:
-            raise Refusal(503, "The model cannot be loaded. The server's log says why.")
+            raise HttpError(503, "The model cannot be loaded. The server's log says why.")
         if len(self._waiting) >= self._limits.queue:
-            raise Refusal(503, "The server's queue is full. Try again shortly.")
+            raise HttpError(503, "The server's queue is full. Try again shortly.")
 
-    async def ask(self, questions: Sequence[Question]) -> list[Answer]:
-        """An answer to each. Raises a `Refusal` if there is no room, or if the worker dies with one of them."""
+    async def ask(self, questions: Sequence[InferRequest]) -> list[Answer]:
+        """An answer to each. Raises a `HttpError` if there is no room, or if the worker dies with one of them."""
         self.check_room()
         if not questions:
             return []
@@ -102,7 +102,7 @@ class Service:
                     log.warning("%s %d images were in flight. A new worker is starting.", said, self.in_flight)
                     self._refuse(500, f"{said} This request was in flight, and was lost.")
                     continue
-                if first and isinstance(error, Died):
+                if first and isinstance(error, WorkerCrashed):
                     raise Crashed(f"The worker process {error.cause} while loading the model.", "Try another runtime.")
                 if first:
                     raise error
@@ -120,13 +120,13 @@ class Service:
         loop, worker, outbox = asyncio.get_running_loop(), self._worker, self._outbox
 
         def carry(feed: Callable[[Any], None]) -> None:
-            while portion := outbox.get():
-                feed(portion)
-                del portion
+            while chunk_size := outbox.get():
+                feed(chunk_size)
+                del chunk_size
             feed(None)
 
         def ready(loaded: Loaded) -> None:
-            self.loaded, self._broken, self._portion = loaded, False, 1
+            self.loaded, self._broken, self._chunk_size = loaded, False, 1
             self._health = Health(loaded.image_seconds * loaded.batch * loaded.threads)
             announce(loaded)
             self._dispatch()
@@ -175,7 +175,7 @@ class Service:
 
     def _dispatch(self) -> None:
         while (loaded := self.loaded) and self._waiting and len(self._flying) < _AHEAD * loaded.threads:
-            batches = max(1, min(self._portion, len(self._waiting) // loaded.threads) // loaded.batch)
+            batches = max(1, min(self._chunk_size, len(self._waiting) // loaded.threads) // loaded.batch)
             images = [self._waiting.popleft() for _ in range(min(batches * loaded.batch, len(self._waiting)))]
             self._flying[serial := next(self._serials)] = images
             self._outbox.put((serial, [image.question for image in images]))
@@ -188,7 +188,7 @@ class Service:
             return
         self._health.answered()
         oldest = answered.serial == next(iter(self._flying))
-        images, self._portion = self._flying.pop(answered.serial), answered.portion
+        images, self._chunk_size = self._flying.pop(answered.serial), answered.chunk_size
         if oldest:
             self._watch()
         self._dispatch()
@@ -198,7 +198,7 @@ class Service:
                 request.done.set_result([request.answers[each] for each in range(request.size)])
 
     def _watch(self) -> None:
-        """The oldest portion is sure to have been started. Silence would not show one hung thread among busy ones."""
+        """The oldest chunk is sure to have been started. Silence would not show one hung thread among busy ones."""
         if self._watchdog:
             self._watchdog.cancel()
         if self._flying:
@@ -208,7 +208,7 @@ class Service:
         """Fails the requests that have an image in flight, or with `waiting`, all of them."""
         for image in itertools.chain(*self._flying.values(), self._waiting if waiting else ()):
             if not image.request.done.done():
-                image.request.done.set_exception(Refusal(status, message))
+                image.request.done.set_exception(HttpError(status, message))
         self._flying.clear()
         self._waiting = deque(image for image in self._waiting if not image.request.done.done())
         self._watch()

@@ -9,14 +9,14 @@ from truebox.bundle.cache import cache_for
 from truebox.bundle.canaries import disagreement, read_canaries
 from truebox.bundle.manifest import CANARIES, Bundle, Machine
 from truebox.bundle.photo_canaries import photo_disagreement
-from truebox.errors import Refused, Unavailable
+from truebox.errors import BackendError, Unavailable
 from truebox.pipeline.pipeline import Pipeline
 
 log = logging.getLogger("truebox")
 
 
 @dataclass(frozen=True)
-class Bundled:
+class BundledModel:
     """A bundle as a subject. The gate needs no canaries, so it turns `replay` off."""
 
     bundle: Bundle
@@ -33,7 +33,7 @@ class Bundled:
             pipeline = self.bundle.compiled.open()
         except Unavailable as error:
             raise Unavailable(f"This bundle cannot run on this machine: {error.message}", rebuild) from None
-        except Refused as error:
+        except BackendError as error:
             if Machine.here(self.bundle.compiled.plan.runtime) == manifest.machine:
                 raise
             raise Unavailable(f"This bundle cannot run on this machine: {error.message}", rebuild) from None

@@ -15,14 +15,16 @@ from truebox.plan import Plan
 from truebox.recipe import Recipe
 from truebox.scratch import Scratch
 from truebox.subjects.choice import choose
-from truebox.subjects.models import Resolved, same_tensors, with_labels
+from truebox.subjects.models import LoadedSubject, same_tensors, with_labels
 from truebox.tensors import Infer, Tensors, TensorSpec
 
 if TYPE_CHECKING:
     import onnx_ir as ir
 
 
-def read_eager(source: ModelSource, overrides: Overrides, items: Sequence[Item], like: Resolved | None) -> Resolved:
+def read_eager(
+    source: ModelSource, overrides: Overrides, items: Sequence[Item], like: LoadedSubject | None
+) -> LoadedSubject:
     """Leaves the model loaded in this process, for whoever opens the subject. A given recipe replaces its processor."""
     try:
         with borrowed(source) as child, Scratch() as folder:
@@ -33,7 +35,9 @@ def read_eager(source: ModelSource, overrides: Overrides, items: Sequence[Item],
         raise
 
 
-def _read(child: Child, path: Path, overrides: Overrides, items: Sequence[Item], like: Resolved | None) -> Resolved:
+def _read(
+    child: Child, path: Path, overrides: Overrides, items: Sequence[Item], like: LoadedSubject | None
+) -> LoadedSubject:
     from truebox.families.recognise import Recognition, recognise
     from truebox.formats.documents import read_document
     from truebox.graph.signature import signature_of
@@ -59,7 +63,7 @@ def _read(child: Child, path: Path, overrides: Overrides, items: Sequence[Item],
     recipe = with_labels(recipe, overrides.labels)
     notes = (*facts.notes, *found.notes, *(() if overrides.labels else found.name_notes))
     subject = Eager(child.source, recipe, signature.outputs, facts.processor, by_recipe=given is not None)
-    return Resolved(
+    return LoadedSubject(
         child.source.label,
         subject,
         recipe,

@@ -14,7 +14,7 @@ from truebox.errors import BadInput
 from truebox.families.classes import class_count
 from truebox.media.sources import Item
 from truebox.overrides import Overrides
-from truebox.pipeline.models import Compiled, Planned, compile_reference, read_graph
+from truebox.pipeline.models import NativeModel, OnnxModel, compile_reference, read_graph
 from truebox.pipeline.subject import Subject
 from truebox.plan import Plan, Precision
 from truebox.recipe import Columns, Listed, Preprocessing, Recipe
@@ -35,7 +35,7 @@ _NO_RECIPE = Recipe(
 
 
 @dataclass(frozen=True)
-class Resolved:
+class LoadedSubject:
     """A subject as the user wrote it (`label`), with what was learnt on the way. Saved results have no recipe.
 
     `precision` is the one that the user asked for, if any. `provenance` is told wherever what ran is.
@@ -65,8 +65,8 @@ def read_model(
     precision: Precision,
     overrides: Overrides,
     items: Sequence[Item],
-    like: Resolved | None,
-) -> Resolved:
+    like: LoadedSubject | None,
+) -> LoadedSubject:
     """A graph with the signature of `like` gets its recipe: guessing a better one would hide the graph's fault."""
     plan = Plan(recipe=_NO_RECIPE, runtime=runtime_name, precision=precision)
     if (owner := owner_of(path)) is None:
@@ -82,8 +82,13 @@ def read_model(
 
 
 def _read(
-    path: Path, plan: Plan, engine: Engine | None, overrides: Overrides, items: Sequence[Item], like: Resolved | None
-) -> Resolved:
+    path: Path,
+    plan: Plan,
+    engine: Engine | None,
+    overrides: Overrides,
+    items: Sequence[Item],
+    like: LoadedSubject | None,
+) -> LoadedSubject:
     """Chooses the recipe. An input stage is added only afterwards, so that a wrong one cannot sway the choice."""
     from truebox.families.metadata import stored_names
     from truebox.families.recognise import Recognition, make_runnable, recognise
@@ -98,7 +103,7 @@ def _read(
     signature = signature_of(model)
 
     found: Recognition
-    steps = like.subject.plan.rewrites if like and isinstance(like.subject, Planned) else ()
+    steps = like.subject.plan.rewrites if like and isinstance(like.subject, OnnxModel) else ()
     if native and any(step.name.startswith("cut-") for step in steps):
         like = None  # its recipe reads a graph whose tail was cut off, and a compiled model keeps its tail
     if like and like.recipe and like.signature and (names := same_tensors(like.signature, signature)) is not None:
@@ -124,14 +129,14 @@ def _read(
     if len(found.recipes) > 1 and engine:
         recipe = choose(engine, plan, found.recipes, items)
     elif len(found.recipes) > 1:
-        with Planned(path, plan.but(runtime="onnxruntime", precision="fp32")).open() as reference:
+        with OnnxModel(path, plan.but(runtime="onnxruntime", precision="fp32")).open() as reference:
             recipe = choose(reference.engine, plan, found.recipes, items)
     recipe = with_labels(recipe, overrides.labels)
     notes = found.notes if overrides.labels else (*found.name_notes, *found.notes)
     plan, assumed = _with_input_stage(plan.but(recipe=recipe), overrides)
-    resolved = Resolved(str(path), Planned(path, plan), recipe, signature, notes + assumed)
+    resolved = LoadedSubject(str(path), OnnxModel(path, plan), recipe, signature, notes + assumed)
     resolved = replace(resolved, names_assumed=found.names_assumed and not overrides.labels)
-    return replace(resolved, subject=Compiled(path, plan, recipe)) if native else resolved
+    return replace(resolved, subject=NativeModel(path, plan, recipe)) if native else resolved
 
 
 def _with_input_stage(plan: Plan, overrides: Overrides) -> tuple[Plan, tuple[str, ...]]:

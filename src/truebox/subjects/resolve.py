@@ -19,13 +19,13 @@ from truebox.formats.classes import is_coco
 from truebox.formats.kit import is_kit, read_kit
 from truebox.frameworks.sources import KINDS, ModelSource, is_source, kind_of, not_a_source, source_of
 from truebox.media.sources import Item
-from truebox.pipeline.models import Compiled, Planned
-from truebox.pipeline.worker import Died, Worker, patience
-from truebox.plan import Precision, Ran
+from truebox.pipeline.models import NativeModel, OnnxModel
+from truebox.pipeline.worker import Worker, WorkerCrashed, image_timeout
+from truebox.plan import Precision, RuntimeInfo
 from truebox.recipe import Recipe
-from truebox.subjects.bundled import Bundled
+from truebox.subjects.bundled import BundledModel
 from truebox.subjects.choice import MOST_IMAGES
-from truebox.subjects.models import Overrides, Resolved, read_model, with_labels
+from truebox.subjects.models import LoadedSubject, Overrides, read_model, with_labels
 from truebox.targets import check_name, owner_of, target
 
 _PARTS_OF_SOURCES = (".py", ".pth", ".ckpt", ".safetensors", ".pdparams")
@@ -36,12 +36,12 @@ def resolve(
     overrides: Overrides,
     items: Sequence[Item],
     worker: Worker | None,
-    like: Resolved | None = None,
-) -> Resolved:
+    like: LoadedSubject | None = None,
+) -> LoadedSubject:
     """`items` are images on which recipes can be tried. `like` is the reference, for a candidate."""
     with progress.task(f"Reading {os.fspath(written)}"):
         resolved = _resolve(os.fspath(written), overrides, items, worker, like)
-    if (overrides.aipp or overrides.input) and not isinstance(resolved.subject, Planned | Compiled):
+    if (overrides.aipp or overrides.input) and not isinstance(resolved.subject, OnnxModel | NativeModel):
         return replace(
             resolved, notes=(*resolved.notes, f"--aipp does not apply to {resolved.label}, and was ignored.")
         )
@@ -49,17 +49,17 @@ def resolve(
 
 
 def _resolve(
-    label: str, overrides: Overrides, items: Sequence[Item], worker: Worker | None, like: Resolved | None
-) -> Resolved:
+    label: str, overrides: Overrides, items: Sequence[Item], worker: Worker | None, like: LoadedSubject | None
+) -> LoadedSubject:
     path, runtime_name, precision = parse(label)
     if is_bundle(path):
         if runtime_name:
             raise BadInput("A bundle runs as it was built.", f"Leave out @{runtime_name}, or build another.")
         bundle = read_bundle(path.absolute())
         recipe = with_labels(bundle.compiled.recipe, overrides.labels)
-        subject = Bundled(replace(bundle, compiled=replace(bundle.compiled, recipe=recipe)))
+        subject = BundledModel(replace(bundle, compiled=replace(bundle.compiled, recipe=recipe)))
         assumed = is_coco(recipe.class_names) and not overrides.labels  # a bundle does not say where its names are from
-        return Resolved(label, subject, recipe, precision=bundle.compiled.plan.precision, names_assumed=assumed)
+        return LoadedSubject(label, subject, recipe, precision=bundle.compiled.plan.precision, names_assumed=assumed)
     if is_kit(path):
         if runtime_name:
             raise BadInput("A kit's runtime is chosen on the device.", f"Leave out @{runtime_name}.")
@@ -75,7 +75,7 @@ def _resolve(
     owner = native.name if (native := owner_of(path)) else None
     if suffix != ".onnx" and not owner and not runtime_name:
         from truebox.formats.saved import is_saved_results
-        from truebox.pipeline.saved import Saved
+        from truebox.pipeline.saved import SavedSubject
 
         if is_saved_results(path):
             names = like.subject.names if like else ()
@@ -83,7 +83,7 @@ def _resolve(
                 from truebox.formats.labels import read_labels
 
                 names = read_labels(overrides.labels)
-            return Resolved(label, Saved(path, names, overrides.results_size, overrides.results_conf))
+            return LoadedSubject(label, SavedSubject(path, names, overrides.results_size, overrides.results_conf))
     if not path.exists():
         raise BadInput(f"There is nothing at {path}.", "Check the path.")
     if path.is_dir():
@@ -101,8 +101,8 @@ def resolve_source(
     overrides: Overrides,
     items: Sequence[Item],
     worker: Worker | None,
-    like: Resolved | None = None,
-) -> Resolved:
+    like: LoadedSubject | None = None,
+) -> LoadedSubject:
     from truebox.subjects.eager import read_eager
 
     with progress.task(f"Loading {source.label}"):
@@ -110,16 +110,20 @@ def resolve_source(
         return worker.call(read_eager, *arguments) if worker else read_eager(*arguments)
 
 
-def warn_of_unused(overrides: Overrides, sides: Sequence[Resolved]) -> None:
+def warn_of_unused(overrides: Overrides, sides: Sequence[LoadedSubject]) -> None:
     """Says so when a flag applies to none of a command's subjects."""
-    from truebox.pipeline.saved import Saved
+    from truebox.pipeline.saved import SavedSubject
 
     kinds = [KINDS[kind] for side in sides if (kind := kind_of(side.label))]
     for names, used, purpose in (
         (("family", "recipe"), any(side.signature is not None for side in sides), "a bare model"),
         (("weights",), any(kind.weights for kind in kinds), "file.py:function or a PaddleDetection config"),
         (("python", "trust_code"), bool(kinds), "a model in PyTorch or Paddle"),
-        (("results_size", "results_conf"), any(isinstance(side.subject, Saved) for side in sides), "saved results"),
+        (
+            ("results_size", "results_conf"),
+            any(isinstance(side.subject, SavedSubject) for side in sides),
+            "saved results",
+        ),
     ):
         for name in names:
             if not used and getattr(overrides, name) != getattr(Overrides, name):
@@ -128,9 +132,9 @@ def warn_of_unused(overrides: Overrides, sides: Sequence[Resolved]) -> None:
                 )
 
 
-def _returned(label: str, path: Path, overrides: Overrides, trusted: Recipe | None) -> Resolved:
+def _returned(label: str, path: Path, overrides: Overrides, trusted: Recipe | None) -> LoadedSubject:
     """A kit is saved results to whoever holds it: its recipe reads its outputs, and cannot be run here."""
-    from truebox.pipeline.returned import Returned
+    from truebox.pipeline.device_results import DeviceResults
 
     kit = read_kit(path)
     recipe = kit.manifest.recipe
@@ -144,18 +148,20 @@ def _returned(label: str, path: Path, overrides: Overrides, trusted: Recipe | No
     if trusted and trusted.preprocessing != recipe.preprocessing:
         notes.append("The kit's inputs were made by another recipe than the reference's.")
     names = with_labels(recipe, overrides.labels).class_names
-    return Resolved(label, Returned(path, names, kit=kit), notes=tuple(notes))
+    return LoadedSubject(label, DeviceResults(path, names, kit=kit), notes=tuple(notes))
 
 
-def _surviving(worker: Worker, read: Callable[..., Resolved], items: Sequence[Item], like: Resolved | None) -> Resolved:
+def _surviving(
+    worker: Worker, read: Callable[..., LoadedSubject], items: Sequence[Item], like: LoadedSubject | None
+) -> LoadedSubject:
     """Recipes are tried on images, and one of those may kill the worker. Running it later finds out which."""
     half = min(len(items), MOST_IMAGES) // 2
     for some in (items, items[:half], items[half:]) if items else ():
-        with contextlib.suppress(Died):
-            return worker.call(read, some, like, timeout=2 * patience())
+        with contextlib.suppress(WorkerCrashed):
+            return worker.call(read, some, like, timeout=2 * image_timeout())
     try:
         return worker.call(read, (), like)
-    except Died as death:
+    except WorkerCrashed as death:
         raise Crashed(f"The worker process {death.cause} while reading the model.", "Export it again.") from None
 
 
@@ -181,7 +187,7 @@ def as_precision(name: str) -> Precision:
     return cast(Precision, name)
 
 
-def surprises(resolved: Resolved, ran: Ran) -> tuple[str, ...]:
+def surprises(resolved: LoadedSubject, ran: RuntimeInfo) -> tuple[str, ...]:
     """Says so when what ran is not what was asked for."""
     if resolved.precision in (None, ran.precision):
         return ()

@@ -16,24 +16,24 @@ if TYPE_CHECKING:
     import onnx_ir as ir
     import typer
 
+    from truebox.builder.options import BuildOptions
     from truebox.builder.outcome import Build
     from truebox.builder.search import Search
-    from truebox.builder.wishes import Wishes
     from truebox.diagnosis.case import Case
     from truebox.diagnosis.result import Diagnosis
-    from truebox.gate.verdict import Observed
+    from truebox.gate.verdict import Predictions
     from truebox.graph.hazards import Suspects
     from truebox.overrides import Overrides
-    from truebox.pipeline.models import Planned
+    from truebox.pipeline.models import OnnxModel
     from truebox.plan import Plan, Precision
     from truebox.recipe import Preprocessing
-    from truebox.repair.rungs import Fix
-    from truebox.subjects.models import Resolved
+    from truebox.repair.fixes import Fix
+    from truebox.subjects.models import LoadedSubject
     from truebox.targets.interface import Engine, Runtime, Support
     from truebox.tensors import Array
-    from truebox.trial.lab import Lab
+    from truebox.trial.evaluator import Evaluator
 
-    Strategy = Callable[[Search, Planned, list[Support]], None]
+    Strategy = Callable[[Search, OnnxModel, list[Support]], None]
 
 
 class Accelerator(NamedTuple):
@@ -97,16 +97,22 @@ class Target(ABC):
         """What a bundle's README says of loading the model, in place of the usual advice."""
         return None
 
-    def settle(self, wishes: Wishes) -> Wishes:
+    def settle(self, options: BuildOptions) -> BuildOptions:
         """Checks the options of a build that are its own, and chooses itself if any is given."""
-        return wishes
+        return options
 
     def strategy(self) -> Strategy | None:
         """The order in which `build` tries plans, if not the CPU's. Targets with the same one are tried together."""
         return None
 
     def prepare(
-        self, lab: Lab, reference: Observed, model: Planned, output: Path, wishes: Wishes, notes: list[str]
+        self,
+        evaluator: Evaluator,
+        reference: Predictions,
+        model: OnnxModel,
+        output: Path,
+        options: BuildOptions,
+        notes: list[str],
     ) -> Build:
         """Writes a folder to compile and check on a device that is not here."""
         raise BadInput(f"A build for {self.name} cannot be prepared for another machine.", "Use `truebox kit`.")
@@ -119,7 +125,7 @@ class Target(ABC):
         """The repairs to try, in place of the usual ones, on a sound graph that it compiles wrongly."""
         return ()
 
-    def check_build_command(self, command: str, reference: Resolved, candidate: Resolved) -> None:  # noqa: B027
+    def check_build_command(self, command: str, reference: LoadedSubject, candidate: LoadedSubject) -> None:  # noqa: B027
         """Refuses a command that is said to have built the candidate, and cannot have."""
 
     def diagnose(self, case: Case) -> Diagnosis | None:
@@ -130,7 +136,7 @@ class Target(ABC):
         """What in a graph is known to go wrong on it."""
         return ()
 
-    def review_command(self) -> Callable[[str, Planned, str | None, Path], Sequence[Any]] | None:
+    def review_command(self) -> Callable[[str, OnnxModel, str | None, Path], Sequence[Any]] | None:
         """A function that lists the mistakes in a command for its converter, given the model, chip and folder."""
         return None
 

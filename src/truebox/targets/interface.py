@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from truebox.errors import Unavailable
-from truebox.plan import Plan, Precision, Ran
+from truebox.plan import Plan, Precision, RuntimeInfo
 from truebox.targets.features import last_convolutions
 from truebox.tensors import Infer, TensorSpec
 
@@ -70,7 +70,7 @@ class Engine(ABC):
 
     @property
     @abstractmethod
-    def ran(self) -> Ran: ...
+    def ran(self) -> RuntimeInfo: ...
 
     def cache_in(self, folder: Path) -> None:  # noqa: B027  (only some runtimes compile as they load)
         """Offers a folder in which to keep, and look for, whatever is compiled from now on."""

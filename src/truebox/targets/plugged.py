@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from truebox import plugins
-from truebox.errors import Refused, Unavailable
-from truebox.plan import Plan, Ran
+from truebox.errors import BackendError, Unavailable
+from truebox.plan import Plan, RuntimeInfo
 from truebox.targets import machine
 from truebox.targets.base import Target
 from truebox.targets.interface import Engine, Runtime, Support
@@ -59,8 +59,8 @@ class _Engine(Engine):
         self.inputs, self.outputs = signature.inputs, signature.outputs
 
     @property
-    def ran(self) -> Ran:
-        return Ran(self._runtime.name, self._support.device, self._plan.precision, self._support.version)
+    def ran(self) -> RuntimeInfo:
+        return RuntimeInfo(self._runtime.name, self._support.device, self._plan.precision, self._support.version)
 
     def stream(self) -> Infer:
         plan, owner = self._plan, self._runtime.owner
@@ -68,12 +68,12 @@ class _Engine(Engine):
         try:
             theirs = self._runtime.provider.load(str(self._path), settings)
         except Exception as error:
-            raise Refused(f"{owner} cannot load the graph: {error!r}.", "Try `truebox inspect`.") from error
+            raise BackendError(f"{owner} cannot load the graph: {error!r}.", "Try `truebox inspect`.") from error
 
         def infer(inputs: Tensors) -> Tensors:
             try:
                 return dict(theirs(dict(inputs)))
             except Exception as error:
-                raise Refused(f"{owner} failed: {error!r}.") from error
+                raise BackendError(f"{owner} failed: {error!r}.") from error
 
         return infer

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from truebox.errors import BadInput, Declined
+from truebox.errors import BadInput, NotApplicable
 from truebox.gate.rules import judge
-from truebox.pipeline.models import Planned
-from truebox.trial.lab import Lab
+from truebox.pipeline.models import OnnxModel
+from truebox.trial.evaluator import Evaluator
 
 _PROVING_IMAGES = 40
 
 
-def resized(lab: Lab, model: Planned, size: tuple[int, int] | None, notes: list[str]) -> Planned:
+def resized(evaluator: Evaluator, model: OnnxModel, size: tuple[int, int] | None, notes: list[str]) -> OnnxModel:
     """Another size is another model, which becomes the reference once the rewrite is proven."""
     own = model.plan.recipe.preprocessing.size
     if size is None or size == own:
@@ -21,12 +21,12 @@ def resized(lab: Lab, model: Planned, size: tuple[int, int] | None, notes: list[
     if own is None:
         raise BadInput("This model takes each image at its own size.", "Leave out --size.")
     there_and_back = replace(model, plan=other.plan.then("resize", height=own[0], width=own[1]))
-    some = lab.everything[:: max(1, len(lab.everything) // _PROVING_IMAGES)]
+    some = evaluator.everything[:: max(1, len(evaluator.everything) // _PROVING_IMAGES)]
     try:
-        again = lab.observe(there_and_back, some, "Proving the resize")
-    except Declined as error:
+        again = evaluator.observe(there_and_back, some, "Proving the resize")
+    except NotApplicable as error:
         raise BadInput(f"The model cannot be resized to {size[0]}x{size[1]}. {error.message}", error.hint) from None
-    proof = judge(lab.observe(model, some, "Running the original"), again, lab.rules)
+    proof = judge(evaluator.observe(model, some, "Running the original"), again, evaluator.rules)
     if proof.verdict == "fail" or (proof.agreement is not None and proof.agreement < 0.99):
         raise BadInput(
             f"Resized and brought back, the model no longer agrees with itself (agreement {proof.agreement}).",

@@ -9,7 +9,7 @@ import numpy as np
 from truebox.media.sample import Sample, Selection, split
 from truebox.media.similarity import blank_thumbnails, thumbnails
 from truebox.media.sources import Item
-from truebox.pipeline.worker import Died, Worker, patience
+from truebox.pipeline.worker import Worker, WorkerCrashed, image_timeout
 from truebox.tensors import Array
 
 _CHUNK = 32
@@ -24,8 +24,8 @@ def sample_of(selection: Selection, worker: Worker) -> Sample:
 def _thumbnails(items: Sequence[Item], worker: Worker) -> Array:
     """An image that kills the worker gets a blank one. Running it later reports the crash."""
     try:
-        return worker.call(thumbnails, [item.content for item in items], timeout=patience())
-    except Died:
+        return worker.call(thumbnails, [item.content for item in items], timeout=image_timeout())
+    except WorkerCrashed:
         if len(items) == 1:
             return blank_thumbnails(1)
         return np.concatenate([_thumbnails([item], worker) for item in items])

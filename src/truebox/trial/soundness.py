@@ -8,16 +8,16 @@ from dataclasses import replace
 import numpy as np
 
 from truebox import progress
-from truebox.errors import Crashed, Failure, Refused
+from truebox.errors import BackendError, Crashed, Failure
 from truebox.gate.rules import judge
-from truebox.gate.verdict import Observed, Rules
+from truebox.gate.verdict import Predictions, Rules
 from truebox.media.images import read_picture
 from truebox.media.probes import probes
 from truebox.media.sources import Item
 from truebox.pipeline.isolated import Isolated
-from truebox.pipeline.models import Compiled, Planned
+from truebox.pipeline.models import NativeModel, OnnxModel
 from truebox.pipeline.subject import LOW_CONF, Settings, Subject
-from truebox.subjects.bundled import Bundled
+from truebox.subjects.bundled import BundledModel
 
 CRASH = "input-dependent-crash"
 
@@ -30,12 +30,17 @@ def deaths(running: Isolated) -> tuple[Failure, ...]:
 
 def batch_sizes(subject: Subject) -> list[int]:
     """The batch sizes at which a subject runs by default, from the smallest."""
-    model = subject.bundle.compiled if isinstance(subject, Bundled) else subject
-    return sorted(set(model.plan.batch_gears)) if isinstance(model, Planned | Compiled) else [1]
+    model = subject.bundle.compiled if isinstance(subject, BundledModel) else subject
+    return sorted(set(model.plan.batch_gears)) if isinstance(model, OnnxModel | NativeModel) else [1]
 
 
 def in_batches(
-    running: Isolated, items: Sequence[Item], alone: Observed, reference: Observed | None, batch: int, rules: Rules
+    running: Isolated,
+    items: Sequence[Item],
+    alone: Predictions,
+    reference: Predictions | None,
+    batch: int,
+    rules: Rules,
 ) -> list[Failure]:
     """Runs different images in each slot, with blank ones among them, and compares with the results `alone`.
 
@@ -54,11 +59,11 @@ def in_batches(
     try:
         stream = running.stream([blank if i is None else items[i] for i in order], replace(settings, batch=batch))
         results = list(progress.track(stream, f"Running batches of {batch}", len(order)))
-    except (Refused, Crashed) as error:
+    except (BackendError, Crashed) as error:
         return [Failure("batch-refused", f"At batch {batch}: {error}")]
     in_slots = [replace(result, via=(f"slot {place % batch}",)) for place, result in enumerate(results)]
     expected = replace(alone, results=[nothing if i is None else alone.results[i] for i in order])
-    verdict = judge(expected, Observed(in_slots, alone.ran, unsound=deaths(running)), rules)
+    verdict = judge(expected, Predictions(in_slots, alone.ran, unsound=deaths(running)), rules)
     reasons = list(verdict.reasons) if verdict.verdict == "fail" else []
     limit = max(rules.conf, nothing.detections.scores.max(initial=0) + 0.1)
     if any(i is None and (result.detections.scores > limit).any() for i, result in zip(order, results, strict=True)):
@@ -77,7 +82,9 @@ def in_batches(
     return [Failure("batch-differs", f"At batch {batch}: {reason}") for reason in verdict.reasons]
 
 
-def on_probes(running: Isolated, items: Sequence[Item], reference: Observed, batch: int | None = None) -> list[Failure]:
+def on_probes(
+    running: Isolated, items: Sequence[Item], reference: Predictions, batch: int | None = None
+) -> list[Failure]:
     """Runs the images that break detectors in the field."""
     failed = []
     try:
@@ -93,7 +100,7 @@ def on_probes(running: Isolated, items: Sequence[Item], reference: Observed, bat
     return [Failure(failed[0].error_kind or "crash", message, on_probe=True)]
 
 
-def probe_items(items: Sequence[Item], reference: Observed) -> Iterator[Item]:
+def probe_items(items: Sequence[Item], reference: Predictions) -> Iterator[Item]:
     """The probes, with objects cut from the reference's most confident detection."""
     best = [result.detections.scores.max(initial=0) for result in reference.results]
     pixels = box = None

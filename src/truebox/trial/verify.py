@@ -7,30 +7,32 @@ from dataclasses import replace
 from pathlib import Path
 
 from truebox.bundle.manifest import sha256
-from truebox.errors import BadInput, Crashed, Failure, Refused
+from truebox.errors import BackendError, BadInput, Crashed, Failure
 from truebox.families.classes import class_count
 from truebox.formats.saved import require_comparable, shared_classes
-from truebox.gate.verdict import Observed, Verdict
+from truebox.gate.verdict import Predictions, Verdict
 from truebox.overrides import Overrides, Written
-from truebox.pipeline.models import Planned
-from truebox.pipeline.saved import Saved
-from truebox.plan import Ran
-from truebox.subjects.bundled import Bundled
-from truebox.subjects.models import Resolved
+from truebox.pipeline.models import OnnxModel
+from truebox.pipeline.saved import SavedSubject
+from truebox.plan import RuntimeInfo
+from truebox.subjects.bundled import BundledModel
+from truebox.subjects.models import LoadedSubject
 from truebox.subjects.resolve import may_have_input_stage
-from truebox.trial.lab import Lab, Trial
+from truebox.trial.evaluator import Evaluator, Trial
 
 
-def resolve_pair(lab: Lab, reference: Written, candidate: Written, overrides: Overrides) -> tuple[Resolved, Resolved]:
+def resolve_pair(
+    evaluator: Evaluator, reference: Written, candidate: Written, overrides: Overrides
+) -> tuple[LoadedSubject, LoadedSubject]:
     """`--family` and `--recipe` describe the first of the two that is a bare model."""
     # An input stage is the candidate's, unless only the reference can have one built in.
     for_reference = may_have_input_stage(reference) and not may_have_input_stage(candidate)
     unstaged = overrides.without_input_stage()
-    trusted = lab.resolve(reference, overrides if for_reference else unstaged)
+    trusted = evaluator.resolve(reference, overrides if for_reference else unstaged)
     overrides = unstaged if for_reference else overrides
     if trusted.signature is not None:
         overrides = replace(overrides, family=None, recipe=None)
-    trusted, tried = _with_shared_classes(trusted, lab.resolve(candidate, overrides, like=trusted))
+    trusted, tried = _with_shared_classes(trusted, evaluator.resolve(candidate, overrides, like=trusted))
     counts = [class_count(side.recipe) if side.recipe else None for side in (trusted, tried)]
     if None not in counts and counts[0] != counts[1] and set(counts) != {80, 91}:  # COCO, numbered in two ways
         raise BadInput(
@@ -46,23 +48,25 @@ def resolve_pair(lab: Lab, reference: Written, candidate: Written, overrides: Ov
     return _without_canaries(_at_bundled_size(trusted, tried)), _without_canaries(tried)
 
 
-def try_pair(lab: Lab, reference: Resolved, candidate: Resolved, batches: Sequence[int] = ()) -> Trial:
+def try_pair(
+    evaluator: Evaluator, reference: LoadedSubject, candidate: LoadedSubject, batches: Sequence[int] = ()
+) -> Trial:
     """A candidate that will not load, or dies on everything, has failed; such a reference is an error."""
-    trusted = lab.observe(reference, doing="Running the reference")
+    trusted = evaluator.observe(reference, doing="Running the reference")
     try:
-        return lab.trial(trusted, candidate, batches)
-    except (Refused, Crashed) as error:
-        nothing = Observed([], Ran("nothing"))
+        return evaluator.trial(trusted, candidate, batches)
+    except (BackendError, Crashed) as error:
+        nothing = Predictions([], RuntimeInfo("nothing"))
         verdict = Verdict("fail", None, None, None, 0, 0, (), trusted.ran, nothing.ran, recipe=trusted.recipe)
         return Trial(
             verdict.unsound(Failure("refused", f"The candidate does not run: {error}")), trusted.pick(()), nothing, ()
         )
 
 
-def _with_shared_classes(reference: Resolved, candidate: Resolved) -> tuple[Resolved, Resolved]:
+def _with_shared_classes(reference: LoadedSubject, candidate: LoadedSubject) -> tuple[LoadedSubject, LoadedSubject]:
     """Gives saved results the other side's class table, or one made from both files."""
     sides = (reference, candidate)
-    files = [s.subject if isinstance(s.subject, Saved) and s.subject.covers_every_image else None for s in sides]
+    files = [s.subject if isinstance(s.subject, SavedSubject) and s.subject.covers_every_image else None for s in sides]
     names = reference.subject.names or candidate.subject.names
     for file, other, other_file in zip(files, sides[::-1], files[::-1], strict=True):
         if file and not names and not (other_file and shared_classes([other_file.path], ())):
@@ -76,14 +80,16 @@ def _with_shared_classes(reference: Resolved, candidate: Resolved) -> tuple[Reso
     return first, second
 
 
-def _without_canaries(side: Resolved) -> Resolved:
-    return replace(side, subject=replace(side.subject, replay=False)) if isinstance(side.subject, Bundled) else side
+def _without_canaries(side: LoadedSubject) -> LoadedSubject:
+    return (
+        replace(side, subject=replace(side.subject, replay=False)) if isinstance(side.subject, BundledModel) else side
+    )
 
 
-def _at_bundled_size(reference: Resolved, candidate: Resolved) -> Resolved:
+def _at_bundled_size(reference: LoadedSubject, candidate: LoadedSubject) -> LoadedSubject:
     """A bundle built with `--size` is another model, whose reference is the resized graph."""
     model, bundled = reference.subject, candidate.subject
-    if not (isinstance(model, Planned) and isinstance(bundled, Bundled)):
+    if not (isinstance(model, OnnxModel) and isinstance(bundled, BundledModel)):
         return reference
     resize = next((step for step in bundled.bundle.compiled.plan.rewrites if step.name == "resize"), None)
     if resize is None or sha256(Path(model.path)) != bundled.bundle.manifest.source_sha256:

@@ -1,4 +1,4 @@
-"""The registry of causes that lie around the network. Those inside it are the rungs in `repair/rungs`.
+"""The registry of causes that lie around the network. Those inside it are the fixes in `repair/fixes`.
 
 A cause is a module with any of these functions, each of which takes `Clues` and yields `Change`s:
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from truebox.errors import NotFinite, Refused
+from truebox.errors import BackendError, NotFinite
 from truebox.recipe import BoxFormat, Columns
 from truebox.tensors import Array, Tensors
 
@@ -32,8 +32,10 @@ class Picked(NamedTuple):
         return cls(np.zeros((0, 4), np.float32), np.zeros(0, np.float32), np.zeros(0, np.int64), np.zeros(0, np.int64))
 
 
-def misfit(problem: str) -> Refused:
-    return Refused(f"The recipe does not fit the model's outputs: {problem}.", "Compare it with `truebox inspect`.")
+def misfit(problem: str) -> BackendError:
+    return BackendError(
+        f"The recipe does not fit the model's outputs: {problem}.", "Compare it with `truebox inspect`."
+    )
 
 
 def not_finite(what: str) -> NotFinite:

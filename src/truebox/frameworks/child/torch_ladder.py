@@ -42,7 +42,10 @@ def ladder(adapter: TorchAdapter) -> list[Attempt]:
     for dynamo, opset, free, deployed in rungs:
         if _HAS_BOTH or not dynamo:
             name = f"{'torch.export' if dynamo else 'TorchScript tracer'}, opset {opset}{repairs}"
-            name += ", after the model's deploy()" * deployed + ", batch fixed at 1" * (not free)
+            if deployed:
+                name += ", after the model's deploy()"
+            if not free:
+                name += ", batch fixed at 1"
             attempts.append(
                 Attempt(name, functools.partial(_write, adapter, dynamo, opset, free and batched, deployed))
             )

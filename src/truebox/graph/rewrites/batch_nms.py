@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from truebox.errors import Declined
+from truebox.errors import NotApplicable
 from truebox.graph import edit, flow
 from truebox.graph.draft import Draft
 
@@ -16,15 +16,15 @@ _MOVES = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze")
 
 
 def batch_nms(draft: Draft) -> str:
-    return mend(draft.model)
+    return repaired_plans(draft.model)
 
 
-def mend(model: ir.Model) -> str:
+def repaired_plans(model: ir.Model) -> str:
     """NonMaxSuppression itself is right for any batch. Only what follows it is replaced."""
     graph = model.graph
     tails = [node for node in graph if edit.is_op(node, "NonMaxSuppression")]
     if len(tails) != 1 or edit.opset_of(model) < 13:
-        raise Declined("The graph does not have one NonMaxSuppression, at opset 13 or later.")
+        raise NotApplicable("The graph does not have one NonMaxSuppression, at opset 13 or later.")
     after = flow.downstream(tails[0].outputs)
     rows, count, boxes, keep = _paddles_tail(graph, after)
     selected, scores = tails[0].outputs[0], tails[0].inputs[1]
@@ -59,7 +59,7 @@ def mend(model: ir.Model) -> str:
 
 def _paddles_tail(graph: ir.Graph, after: set[ir.Value]) -> tuple[ir.Value, ir.Value, ir.Value, int]:
     """The rows that it gives, their count, the boxes that they are taken from, and the most that are kept."""
-    unknown = Declined("What follows the graph's NonMaxSuppression is not paddle2onnx's, in a form that is known.")
+    unknown = NotApplicable("What follows the graph's NonMaxSuppression is not paddle2onnx's, in a form that is known.")
     made = [node for node in graph if node.outputs[0] in after]
     joins = [node for node in made if edit.is_op(node, "Concat") and len(node.inputs) == 3]
     if len(joins) != 1 or any(edit.is_op(node, "NonZero") for node in made):  # which drops a background class

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from truebox.errors import Declined
+from truebox.errors import NotApplicable
 from truebox.graph import edit
 from truebox.graph.draft import Draft
 from truebox.graph.rewrites.to_float import HALF
@@ -20,10 +20,10 @@ def bf16(draft: Draft, keep: Sequence[str] = ()) -> str:
     kept = {node.name for node in edit.nodes_named(draft.model, keep)}
     model = edit.copy_of(draft.model)
     if any(value.dtype in HALF for value in model.graph.initializers.values()):
-        raise Declined("The graph is half precision already.", "Apply `to-float` first.")
+        raise NotApplicable("The graph is half precision already.", "Apply `to-float` first.")
     low = [node for node in model.graph if edit.is_op(node, *LAYERS) and node.name not in kept]
     if not low:
-        raise Declined("No layer is left that could compute in bf16.", "Keep fewer, or leave this rewrite out.")
+        raise NotApplicable("No layer is left that could compute in bf16.", "Keep fewer, or leave this rewrite out.")
     for node in low:
         for index, value in enumerate(node.inputs):
             if value is not None:

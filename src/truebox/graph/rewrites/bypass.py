@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import onnx_ir as ir
 
-from truebox.errors import Declined
+from truebox.errors import NotApplicable
 from truebox.graph import edit, flow
 from truebox.graph.draft import Draft
 
@@ -17,11 +17,11 @@ def bypass(draft: Draft, tensors: Mapping[str, str]) -> str:
     edit.infer_shapes(model)
     known = ir.convenience.create_value_mapping(model.graph, include_subgraphs=False)
     if missing := sorted({*tensors, *tensors.values()} - set(known)):
-        raise Declined(f"The graph has no tensor called {missing[0]!r}.", "Check the name.")
+        raise NotApplicable(f"The graph has no tensor called {missing[0]!r}.", "Check the name.")
     before = len(model.graph)
     for late, early in [(known[late], known[early]) for late, early in tensors.items()]:
         if early is late or early not in flow.upstream([late]):
-            raise Declined(f"{late.name!r} is not computed from {early.name!r}.", "Check the names.")
+            raise NotApplicable(f"{late.name!r} is not computed from {early.name!r}.", "Check the names.")
         if late.dtype and early.dtype and late.dtype != early.dtype:
             early = edit.insert(model.graph, "Cast", [early], f"{early.name}/cast", to=late.dtype)
         edit.replace(late, early)

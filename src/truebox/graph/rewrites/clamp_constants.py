@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from truebox.errors import Declined
+from truebox.errors import NotApplicable
 from truebox.graph import edit, flow
 from truebox.graph.draft import Draft
 from truebox.tensors import Array
@@ -19,7 +19,7 @@ def clamp_constants(draft: Draft) -> str:
     model = edit.copy_of(draft.model)
     found = list(oversized(model))
     if not found:
-        raise Declined("Every constant fits in fp16.", "Leave this rewrite out.")
+        raise NotApplicable("Every constant fits in fp16.", "Leave this rewrite out.")
     for node, place, array in found:
         clamped = np.clip(array, -FP16_MAX, FP16_MAX).astype(array.dtype)
         if isinstance(place, int):

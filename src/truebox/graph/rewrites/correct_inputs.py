@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 import onnx_ir as ir
 
-from truebox.errors import Declined
+from truebox.errors import NotApplicable
 from truebox.graph import edit
 from truebox.graph.draft import Draft
 
@@ -24,7 +24,9 @@ def correct_pixels(
     scales = any(value != 1 for value in gain) or any(offset)
     dtype = _input(draft, pre.tensor).dtype
     if scales and not (dtype and dtype.is_floating_point()):
-        raise Declined(f"The input {pre.tensor} holds integers, which cannot be rescaled.", "Export the model again.")
+        raise NotApplicable(
+            f"The input {pre.tensor} holds integers, which cannot be rescaled.", "Export the model again."
+        )
 
     def corrected(graph: ir.Graph, pixels: ir.Value) -> ir.Value:
         if order:
@@ -48,7 +50,7 @@ def correct_layout(draft: Draft, how: Literal["interleave", "separate", "transpo
     """Moves the image's values and keeps its shape: from planes to pixels, the other way, or rows for columns."""
     pre = draft.recipe.preprocessing
     if pre.layout == "chw" or pre.size is None or not pre.has_fixed_canvas:
-        raise Declined(f"The input {pre.tensor} is not a batch of images of one size.", "Export the model again.")
+        raise NotApplicable(f"The input {pre.tensor} is not a batch of images of one size.", "Export the model again.")
     planes, pixels = [-1, 3, *pre.size], [-1, *pre.size, 3]
     declared = planes if pre.layout == "nchw" else pixels
     read_as, perm = {
@@ -77,7 +79,7 @@ def swap_sides(draft: Draft, tensor: str) -> str:
 def _input(draft: Draft, name: str) -> ir.Value:
     found = next((value for value in draft.model.graph.inputs if value.name == name), None)
     if found is None:
-        raise Declined(f"The graph has no input called {name!r}.", "Check the name.")
+        raise NotApplicable(f"The graph has no input called {name!r}.", "Check the name.")
     return found
 
 

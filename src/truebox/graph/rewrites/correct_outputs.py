@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import onnx_ir as ir
 
-from truebox.errors import Declined
+from truebox.errors import NotApplicable
 from truebox.graph import edit
 from truebox.graph.draft import Draft
 from truebox.recipe import Columns, Dense, Grid, Listed
@@ -25,7 +25,7 @@ def correct_boxes(draft: Draft, matrix: Sequence[Sequence[float]]) -> str:
     """Each box, as a row of four, is multiplied by `matrix`."""
     decoding = draft.recipe.decoding
     if isinstance(decoding, Grid):
-        raise Declined("The outputs are raw feature maps, which hold no boxes yet.", _AGAIN)
+        raise NotApplicable("The outputs are raw feature maps, which hold no boxes yet.", _AGAIN)
     weights = np.array(matrix, np.float32)
 
     def corrected(add: _Add, boxes: ir.Value) -> ir.Value:
@@ -61,7 +61,7 @@ def correct_classes(draft: Draft, table: Sequence[int]) -> str:
     else:
         places = _places(draft, "class_scores")
         if sorted(table) != list(range(places[0][1])):
-            raise Declined("The table does not give each class's column another column.", _AGAIN)
+            raise NotApplicable("The table does not give each class's column another column.", _AGAIN)
         axis = _axis(places[0][0])
         _follow(draft, places, lambda add, scores: add("Gather", scores, np.argsort(table), axis=axis))
     return "Renumbered the classes."
@@ -70,7 +70,7 @@ def correct_classes(draft: Draft, table: Sequence[int]) -> str:
 def shift_masks(draft: Draft, right: int, down: int) -> str:
     """Rolls the masks, or their prototypes, by whole cells."""
     if draft.recipe.masks is None:
-        raise Declined("The model has no masks.", "Leave this rewrite out.")
+        raise NotApplicable("The model has no masks.", "Leave this rewrite out.")
 
     def rolled(add: _Add, maps: ir.Value) -> ir.Value:
         for axis, cells in ((-1, right), (-2, down)):
@@ -87,13 +87,13 @@ def _places(draft: Draft, part: str) -> list[tuple[Columns, Any]]:
     """Where a field of the decoding lies, with its width, or with None if it has a tensor to itself."""
     decoding = draft.recipe.decoding
     if isinstance(decoding, Grid) and any(level.anchors for level in decoding.levels):
-        raise Declined("The outputs are raw feature maps, with the columns of several anchors.", _AGAIN)
+        raise NotApplicable("The outputs are raw feature maps, with the columns of several anchors.", _AGAIN)
     holders = decoding.levels if isinstance(decoding, Grid) else (decoding,)
     found = []
     for holder in holders:
         columns = getattr(holder, part, None)
         if columns is None:
-            raise Declined(f"The recipe reads no {part}.", "Check the name.")
+            raise NotApplicable(f"The recipe reads no {part}.", "Check the name.")
         sharing = sum(isinstance(other, Columns) and other.tensor == columns.tensor for _, other in holder)
         per_class = part == "class_scores" and isinstance(decoding, Dense | Grid)
         found.append((columns, decoding.classes if per_class else 1 if sharing > 1 else None))
@@ -107,9 +107,9 @@ def _axis(columns: Columns) -> int:
 def _follow(draft: Draft, places: Sequence[tuple[Columns, int | None]], corrected: _Correction) -> None:
     graph = draft.model.graph
     if edit.opset_of(draft.model) < 11:
-        raise Declined("Corrections need opset 11.", "Apply `opset` first.")
+        raise NotApplicable("Corrections need opset 11.", "Apply `opset` first.")
     if missing := {columns.tensor for columns, _ in places} - {value.name for value in graph.outputs}:
-        raise Declined(f"The graph has no output called {min(missing)!r}.", "Correct the recipe.")
+        raise NotApplicable(f"The graph has no output called {min(missing)!r}.", "Correct the recipe.")
 
     def add(op_type: str, *inputs: Any, **attributes: Any) -> ir.Value:
         return edit.insert(graph, op_type, inputs, f"correction/{op_type}", **attributes)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass, RemoveUnusedOpsetsPass, ShapeInferencePass
 
-from truebox.errors import Declined
+from truebox.errors import NotApplicable
 from truebox.graph.draft import Draft
 from truebox.recipe import Dense, Nms, Recipe
 
@@ -63,10 +63,10 @@ def cut_efficient_nms(draft: Draft) -> str:
 def cut(model: ir.Model) -> str:
     nodes = [node for node in model.graph if node.op_type == _OPERATOR]
     if len(nodes) != 1:
-        raise Declined(f"The graph has {len(nodes)} {_OPERATOR} nodes, not one.")
+        raise NotApplicable(f"The graph has {len(nodes)} {_OPERATOR} nodes, not one.")
     inputs = [value for value in nodes[0].inputs if value is not None]
     if len(inputs) != 2:
-        raise Declined(f"{nodes[0].name} decodes boxes from anchors, as well as suppressing them.")
+        raise NotApplicable(f"{nodes[0].name} decodes boxes from anchors, as well as suppressing them.")
     model.graph.outputs.clear()
     model.graph.outputs.extend(inputs)
     for step in (RemoveUnusedNodesPass(), RemoveUnusedOpsetsPass(), ShapeInferencePass(strict_mode=False)):

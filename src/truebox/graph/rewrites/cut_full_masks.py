@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass, ShapeInferencePass
 
-from truebox.errors import Declined
+from truebox.errors import NotApplicable
 from truebox.graph.draft import Draft
 
 _ONLY_MOVE_VALUES = ("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
@@ -22,12 +22,12 @@ def cut(model: ir.Model) -> str:
         (index, resize) for index, value in enumerate(outputs) if (resize := _enlargement(value) or _pasting(value))
     ]
     if len(found) != 1:
-        raise Declined(
+        raise NotApplicable(
             "No one output is made by enlarging mask logits and cutting them, or by pasting masks into boxes."
         )
     index, resize = found[0]
     if _depends_on(resize, [value for value in outputs if value is not outputs[index]]):
-        raise Declined(f"Other outputs are worked out from the full-size masks of {resize.name}.")
+        raise NotApplicable(f"Other outputs are worked out from the full-size masks of {resize.name}.")
     logits = resize.inputs[0]
     assert logits is not None
     outputs[index] = logits

@@ -12,11 +12,11 @@ from typing import Literal
 import numpy as np
 import onnx_ir as ir
 
-from truebox.errors import Declined
-from truebox.feeding import feed
+from truebox.errors import NotApplicable
 from truebox.graph import edit
 from truebox.graph.draft import Draft
 from truebox.placement import place
+from truebox.preprocess import feed
 from truebox.recipe import Columns, Dense, Grid, Level
 from truebox.tensors import Array, Tensors
 
@@ -42,7 +42,7 @@ def cut_head(draft: Draft) -> str:
     recipe, graph = draft.recipe, draft.model.graph
     dense, size = recipe.decoding, recipe.preprocessing.size
     if not isinstance(dense, Dense) or dense.top_k or dense.box_space != "network" or size is None:
-        raise Declined("The graph does not end in a YOLO head.")
+        raise NotApplicable("The graph does not end in a YOLO head.")
     wanted = (dense.boxes, dense.class_scores, dense.objectness, recipe.masks and recipe.masks.coefficients)
     ends = [value for value in graph.outputs if value.name in {columns.tensor for columns in wanted if columns}]
     maps, bin_values = _last_convolutions(ends)
@@ -54,7 +54,7 @@ def cut_head(draft: Draft) -> str:
     for value in maps:
         cells = seen[value.name or ""]
         if cells.ndim != 4 or size[0] % cells.shape[2] or size[0] * cells.shape[3] != size[1] * cells.shape[2]:
-            raise Declined(_UNKNOWN)
+            raise NotApplicable(_UNKNOWN)
         by_stride.setdefault(size[0] // cells.shape[2], {})[f"{value.name}/cells"] = cells[0].transpose(1, 2, 0)
     levels, codings, row = [], set(), 0
     for stride, tensors in sorted(by_stride.items()):
@@ -64,7 +64,7 @@ def cut_head(draft: Draft) -> str:
         codings.add(coding)
         row += count
     if row != len(head.boxes) or len(codings) != 1:
-        raise Declined(_UNKNOWN)
+        raise NotApplicable(_UNKNOWN)
 
     box_coding, bins = codings.pop()
     kept = [value for value in graph.outputs if value not in ends]
@@ -103,7 +103,7 @@ def _last_convolutions(ends: list[ir.Value]) -> tuple[list[ir.Value], tuple[floa
             bin_values = () if np.array_equal(weights.ravel(), range(weights.size)) else tuple(weights.ravel().tolist())
         waiting.extend(reversed(edit.operands(node)))
     if not 0 < len(found) <= 20:
-        raise Declined("The head does not begin at a few float convolutions.")
+        raise NotApplicable("The head does not begin at a few float convolutions.")
     return found, bin_values
 
 
@@ -119,7 +119,7 @@ def _probe(draft: Draft, size: tuple[int, int]) -> Tensors:
     pre, inputs = draft.recipe.preprocessing, draft.model.graph.inputs
     image = next(value for value in inputs if value.name == pre.tensor)
     if image.dtype == ir.DataType.FLOAT16 or not pre.has_fixed_canvas:
-        raise Declined("The head is cut only in a float32 graph with one input size.")
+        raise NotApplicable("The head is cut only in a float32 graph with one input size.")
     batch = image.shape[0] if image.shape and isinstance(image.shape[0], int) and image.shape[0] > 0 else 1
     blocks = np.random.default_rng(0).integers(0, 256, (batch, size[0] // 8 + 1, size[1] // 8 + 1, 3), np.uint8)
     canvases = blocks.repeat(8, 1).repeat(8, 2)[:, : size[0], : size[1]]
@@ -164,18 +164,18 @@ def _anchored(
     columns = 5 + dense.classes + (0 if head.coefficients is None else head.coefficients.shape[1])
     height, width, channels = cells.shape
     if channels % columns:
-        raise Declined(_UNKNOWN)
+        raise NotApplicable(_UNKNOWN)
     raw = cells.reshape(height * width, -1, columns).transpose(1, 0, 2)
     p, head = _sigmoid(raw), head.rows(0, raw.shape[0] * raw.shape[1])
     flat = p.reshape(-1, columns)
     if not (_same(flat[:, 4:5], head.objectness) and _same(flat[:, 5 : 5 + dense.classes], head.class_scores)):
-        raise Declined(_UNKNOWN)
+        raise NotApplicable(_UNKNOWN)
     boxes = _centre_and_size(head.boxes, dense).reshape(*raw.shape[:2], 4)
     growth = np.maximum((2 * p[..., 2:4]) ** 2, 1e-12)
     anchors = np.median(boxes[..., 2:] / growth, axis=1)
     centres = (2 * p[..., :2] - 0.5 + _cells(height, width)) * stride
     if (anchors <= 0).any() or not _same(np.concatenate([centres, growth * anchors[:, None]], -1), boxes, 0.05):
-        raise Declined(_UNKNOWN)
+        raise NotApplicable(_UNKNOWN)
     level = Level(
         stride=stride,
         boxes=Columns(tensor=name),
@@ -200,13 +200,13 @@ def _anchor_free(
                 del rows[name]
                 return Columns(tensor=name)
         if target is not None:
-            raise Declined(_UNKNOWN)
+            raise NotApplicable(_UNKNOWN)
         return None
 
     class_scores = claim(head.class_scores, dense.activation == "none")
     objectness, coefficients = claim(head.objectness, dense.activation == "none"), claim(head.coefficients, False)
     if len(rows) != 1 or class_scores is None:
-        raise Declined(_UNKNOWN)
+        raise NotApplicable(_UNKNOWN)
     ((name, raw),) = rows.items()
     coding: tuple[Coding, int | None]
     if dense.strides:
@@ -224,9 +224,9 @@ def _anchor_free(
         distances = bin_values if len(bin_values) == logits.shape[2] else np.arange(logits.shape[2])
         boxes = _from_distances(weights @ distances / weights.sum(axis=2), height, width) * stride
     else:
-        raise Declined(_UNKNOWN)
+        raise NotApplicable(_UNKNOWN)
     if not _same(boxes, _centre_and_size(head.boxes, dense), 0.05):
-        raise Declined(_UNKNOWN)
+        raise NotApplicable(_UNKNOWN)
     level = Level(
         stride=stride,
         boxes=Columns(tensor=name),

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from truebox.errors import Declined
+from truebox.errors import NotApplicable
 from truebox.graph import edit
 from truebox.graph.draft import Draft
 from truebox.graph.folding import fold_constants
@@ -26,7 +26,7 @@ def dequantise(draft: Draft, nodes: Sequence[str] | None = None) -> str:
     model = edit.copy_of(draft.model)
     chosen = list(model.graph.all_nodes()) if nodes is None else edit.nodes_named(model, nodes)
     if nodes is None and (fused := next((n for n in chosen if n.op_type.startswith("QLinear")), None)):
-        raise Declined(
+        raise NotApplicable(
             f"{edit.label(fused)} is quantised in the operator-oriented form, which cannot be undone here.",
             "Start from the float model, or from one quantised in the QDQ form.",
         )
@@ -34,7 +34,7 @@ def dequantise(draft: Draft, nodes: Sequence[str] | None = None) -> str:
     pairs = list(dict.fromkeys(pair for node in chosen for pair in _dequantisers(node)))
     if not layers and not pairs:
         where = "The graph has no" if nodes is None else "The named nodes have no"
-        raise Declined(f"{where} quantised layers.", "Leave this rewrite out.")
+        raise NotApplicable(f"{where} quantised layers.", "Leave this rewrite out.")
     edit.infer_shapes(model)
     for pair in pairs:
         _remove_pair(pair, edit.opset_of(model))
@@ -67,7 +67,7 @@ def _remove_pair(node: ir.Node, opset: int) -> None:
         source = edit.operands(quantiser)[0]
         edit.replace(node.outputs[0], _with_activation(quantiser, source, opset))
     else:
-        raise Declined(
+        raise NotApplicable(
             f"{edit.label(node)} reads neither a plain weight nor a QuantizeLinear.", "Start from the float model."
         )
 
@@ -89,7 +89,7 @@ def _with_activation(quantiser: ir.Node, source: ir.Value, opset: int) -> ir.Val
 def _real(node: ir.Node, stored: Array, scale: Array, zero_point: ir.Value | None, axis: int) -> Array:
     zero = np.zeros(()) if zero_point is None else edit.constant(zero_point)
     if zero is None:
-        raise Declined(f"The zero point of {edit.label(node)} is not constant.", "Start from the float model.")
+        raise NotApplicable(f"The zero point of {edit.label(node)} is not constant.", "Start from the float model.")
 
     def along(array: Array) -> Array:
         shape = [-1 if index == axis % stored.ndim else 1 for index in range(stored.ndim)]
@@ -103,7 +103,9 @@ def _to_float_layer(node: ir.Node) -> None:
     cast = edit.only_reader(node.outputs[0], "Cast")
     rescale = cast and edit.only_reader(cast.outputs[0], "Mul")
     product = rescale and next(filter(None, (edit.made_by(v, "Mul") for v in rescale.inputs)), None)
-    odd = Declined(f"{edit.label(node)} is not in the form of dynamic quantisation.", "Start from the float model.")
+    odd = NotApplicable(
+        f"{edit.label(node)} is not in the form of dynamic quantisation.", "Start from the float model."
+    )
     if not rescale or not product:
         raise odd
     scales = edit.operands(product)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from truebox.errors import Declined
+from truebox.errors import NotApplicable
 from truebox.graph import edit
 from truebox.graph.draft import Draft
 
@@ -33,7 +33,7 @@ def focus_conv(draft: Draft) -> str:
             edit.set_attribute(conv, name, [2 * value for value in edit.attribute(conv, name, default)])
         edit.tidy(draft.model)
         return f"The Focus stem became part of {edit.label(conv)}."
-    raise Declined("The graph has no Focus stem.")
+    raise NotApplicable("The graph has no Focus stem.")
 
 
 def _phase(value: ir.Value) -> tuple[ir.Value, tuple[int | None, int | None]]:

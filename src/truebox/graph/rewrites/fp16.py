@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from truebox.errors import Declined
+from truebox.errors import NotApplicable
 from truebox.graph import edit, flow
 from truebox.graph.draft import Draft
 from truebox.graph.rewrites.clamp_constants import FP16_MAX
@@ -28,14 +28,16 @@ def fp16(draft: Draft, keep: Sequence[str] = ()) -> str:
     edit.infer_shapes(model)
     graph, data = model.graph, flow.data_values(model)
     if any(value.dtype in HALF for value in data):
-        raise Declined("The graph is half precision already.", "Apply `keep-fp32`, or `to-float` first.")
+        raise NotApplicable("The graph is half precision already.", "Apply `keep-fp32`, or `to-float` first.")
     low = dict.fromkeys(
         node
         for node in graph
         if node.outputs[0] in data and node.name not in kept and _can_be_fp16(node, edit.opset_of(model))
     )
     if not low:
-        raise Declined("No node is left that could compute in fp16.", "Keep fewer nodes, or leave this rewrite out.")
+        raise NotApplicable(
+            "No node is left that could compute in fp16.", "Keep fewer nodes, or leave this rewrite out."
+        )
     clamped = 0
     for value in [value for value in edit.values_of(graph) if value.dtype == _F32]:
         wanting = [use for use in value.uses() if use.node in low and not flow.is_setting(*use)]

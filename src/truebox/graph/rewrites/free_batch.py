@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from truebox.errors import Declined, Refused
+from truebox.errors import BackendError, NotApplicable
 from truebox.graph import edit, tracing
 from truebox.graph.draft import Draft
 from truebox.graph.tracing import EXPORT_AGAIN, Shape, Size
@@ -24,9 +24,9 @@ def free_batch(draft: Draft) -> str:
     """Proves itself by running batches of 2 and 3 different images against the original, an image at a time."""
     pre = draft.recipe.preprocessing
     if pre.layout == "chw":
-        raise Declined("The graph's input has no batch axis.", EXPORT_AGAIN)
+        raise NotApplicable("The graph's input has no batch axis.", EXPORT_AGAIN)
     if shared := next((n for n in draft.model.graph if edit.is_op(n, "DynamicQuantizeLinear")), None):
-        raise Declined(
+        raise NotApplicable(
             f"{edit.label(shared)} picks one scale for a whole batch, so images would change each other's results.",
             "Apply `dequantise` first.",
         )
@@ -50,7 +50,7 @@ def free_batch(draft: Draft) -> str:
     freed = replace(draft, model=model)
     if fault := _fault(freed, size, singles):
         culprit = _first_to_mix(freed, size, holders)
-        raise Declined(f"{edit.label(culprit)} mixes the images of a batch." if culprit else fault, EXPORT_AGAIN)
+        raise NotApplicable(f"{edit.label(culprit)} mixes the images of a batch." if culprit else fault, EXPORT_AGAIN)
     draft.model = model
     return f"Freed the batch axis of a graph traced at {batch}: batches of 2 and 3 match single images."
 
@@ -62,14 +62,14 @@ def _singles(draft: Draft, size: Size) -> tuple[int, list[Tensors]]:
     for batch in (declared,) if declared else _USUAL_BATCHES:
         try:
             runs = [infer(tracing.noise(draft.model, draft.recipe.preprocessing, size, [i] * batch)) for i in range(3)]
-        except Refused as refusal:
+        except BackendError as refusal:
             reasons.append(f"The graph does not run as it is: {refusal.message}")
             continue
         odd = next((name for name, array in runs[0].items() if not array.ndim or len(array) % batch), None)
         if odd is None and (declared or any(len(array) == batch for array in runs[0].values())):
             return batch, [{k: np.array_split(v, batch)[0].copy() for k, v in run.items()} for run in runs]
         reasons.append(f"The output {odd or next(iter(runs[0]))!r} does not begin with the batch axis.")
-    raise Declined(reasons[0], EXPORT_AGAIN)
+    raise NotApplicable(reasons[0], EXPORT_AGAIN)
 
 
 def _fault(draft: Draft, size: Size, singles: list[Tensors]) -> str | None:
@@ -82,7 +82,7 @@ def _fault(draft: Draft, size: Size, singles: list[Tensors]) -> str | None:
                     node = next(value for value in draft.model.graph.outputs if value.name == name).producer()
                     source = f", from {edit.label(node)}," if node else ""
                     return f"The output {name!r}{source} differs between a batch and single images."
-    except Refused as refusal:
+    except BackendError as refusal:
         return f"The graph does not run on a batch: {refusal.message}"
     return None
 
@@ -120,7 +120,7 @@ def _first_to_mix(draft: Draft, size: Size, holders: dict[ir.Value, int]) -> ir.
 
     try:
         index = bisect.bisect_left(range(1, len(values) + 1), True, key=has_mixed)
-    except Refused:
+    except BackendError:
         return None  # the runtime's own message names the node
     return values[index].producer() if index < len(values) else None
 
@@ -185,7 +185,7 @@ def _place_batch(node: ir.Node, shape: Shape, leading: int, batch: int) -> tuple
             # Best is an axis of its own, then the front of one; the last axis holds features.
             places.append((length != batch, axis == len(shape) - 1, outer != 1, axis, outer))
     if not places:
-        raise Declined(f"{edit.label(node)} spreads the batch over several axes.", EXPORT_AGAIN)
+        raise NotApplicable(f"{edit.label(node)} spreads the batch over several axes.", EXPORT_AGAIN)
     return min(places)[3:]
 
 
@@ -199,7 +199,9 @@ def _share(node: ir.Node, index: int, source: ir.Value, source_axis: int) -> Non
     if shape[axis] != 1:
         array = edit.constant(value)
         if array is None or (array != array.take([0], axis)).any():
-            raise Declined(f"{edit.label(node)} has a different constant for each slot of the batch.", EXPORT_AGAIN)
+            raise NotApplicable(
+                f"{edit.label(node)} has a different constant for each slot of the batch.", EXPORT_AGAIN
+            )
         edit.set_input(node, index, array.take([0], axis))
     if node.op_type in _NEED_EQUAL_BATCHES:
         target = _shape_with_batch(node, (1,) * len(shape), axis, source, source_axis)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from truebox.errors import Declined, Refused
+from truebox.errors import BackendError, NotApplicable
 from truebox.graph import edit, flow, tracing
 from truebox.graph.draft import Draft
 from truebox.recipe import Grid
@@ -16,7 +16,7 @@ def free_size(draft: Draft) -> str:
     """For shape gears. It checks, on a smaller canvas, that the graph runs and that each map shrinks in step."""
     pre, grid = draft.recipe.preprocessing, draft.recipe.decoding
     if not isinstance(grid, Grid) or pre.size is None:
-        raise Declined("Only a graph that ends in feature maps can take any size.", "Apply `cut-head` first.")
+        raise NotApplicable("Only a graph that ends in feature maps can take any size.", "Apply `cut-head` first.")
     model = edit.copy_of(draft.model)
     image = next(value for value in model.graph.inputs if value.name == pre.tensor)
     batch = tracing.declared_batch(draft) or 1
@@ -31,15 +31,15 @@ def free_size(draft: Draft) -> str:
     height, width = 3 * cell, 5 * cell
     try:
         outputs = draft.compile(model)(tracing.noise(model, pre, (height, width), [0] * batch))
-    except Refused as error:
-        raise Declined(f"The graph has its input size baked in. {error.message}") from None
+    except BackendError as error:
+        raise NotApplicable(f"The graph has its input size baked in. {error.message}") from None
     for level in grid.levels:
         shape = outputs[level.boxes.tensor].shape
         if (
             not {height // level.stride, width // level.stride} <= set(shape)
             and height * width // level.stride**2 not in shape
         ):
-            raise Declined(f"The map of stride {level.stride} does not follow the input's size.")
+            raise NotApplicable(f"The map of stride {level.stride} does not follow the input's size.")
     draft.model = model
     return "Height and width are free."
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from truebox.errors import Declined
+from truebox.errors import NotApplicable
 from truebox.graph import edit
 from truebox.graph.draft import Draft
 from truebox.graph.norms import SplitNorm, split_norms
@@ -23,7 +23,7 @@ def fuse_norms(draft: Draft) -> str:
     """LayerNorm becomes one operator. RMSNorm has none before opset 23, so it is rescaled before it is squared."""
     norms = split_norms(draft.model)
     if not norms:
-        raise Declined("The graph has no split LayerNorm or RMSNorm.", "Leave this rewrite out.")
+        raise NotApplicable("The graph has no split LayerNorm or RMSNorm.", "Leave this rewrite out.")
     needed = _LAYER_NORM_OPSET if any(norm.uncentred for norm in norms) else 8  # from 8, Max broadcasts
     raised = edit.opset_of(draft.model) < needed
     model = converted(draft.model, needed) if raised else edit.copy_of(draft.model)
@@ -79,7 +79,9 @@ def _rescale(norm: SplitNorm, opset: int) -> None:
     """With m = max|x| and y = x / m, the norm is y / sqrt(mean(y²) + epsilon / m²), in which nothing exceeds 2."""
     last, x = norm.nodes[-1], norm.deviation
     if x.dtype is None:
-        raise Declined(f"The type of the input of {edit.label(last)} cannot be inferred.", "Export the model again.")
+        raise NotApplicable(
+            f"The type of the input of {edit.label(last)} cannot be inferred.", "Export the model again."
+        )
     number = x.dtype.numpy().type
 
     def op(op_type: str, *inputs: Any, **attributes: Any) -> ir.Value:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from truebox.errors import Declined
+from truebox.errors import NotApplicable
 from truebox.graph import edit
 from truebox.graph.draft import Draft
 from truebox.graph.folding import fold_constants
@@ -20,9 +20,9 @@ def gridsample_as_gathers(draft: Draft) -> str:
     model = edit.copy_of(draft.model)
     nodes = [node for node in model.graph.all_nodes() if edit.is_op(node, "GridSample")]
     if not nodes:
-        raise Declined("The graph has no GridSample.", "Leave this rewrite out.")
+        raise NotApplicable("The graph has no GridSample.", "Leave this rewrite out.")
     if edit.opset_of(model) < 11:
-        raise Declined("GatherElements needs opset 11.", "Apply `opset` first.")
+        raise NotApplicable("GatherElements needs opset 11.", "Apply `opset` first.")
     edit.infer_shapes(model)
     for node in nodes:
         _spell_out(node)
@@ -36,13 +36,13 @@ def _spell_out(node: ir.Node) -> None:
     image, grid = edit.operands(node)
     mode, padding = edit.attribute(node, "mode", "linear"), edit.attribute(node, "padding_mode", "zeros")
     if mode not in ("linear", "bilinear", "nearest") or padding not in ("zeros", "border"):
-        raise Declined(
+        raise NotApplicable(
             f"{edit.label(node)} is {mode} with {padding} padding, which has no form as gathers here.", _HINT
         )
     if any(value.shape is not None and len(value.shape) != 4 for value in (image, grid)):
-        raise Declined(f"{edit.label(node)} does not sample a two-dimensional image.", _HINT)
+        raise NotApplicable(f"{edit.label(node)} does not sample a two-dimensional image.", _HINT)
     if image.dtype is None or grid.dtype is None:
-        raise Declined(f"The types of the inputs of {edit.label(node)} cannot be inferred.", _HINT)
+        raise NotApplicable(f"The types of the inputs of {edit.label(node)} cannot be inferred.", _HINT)
     real, number = grid.dtype, grid.dtype.numpy().type
 
     def op(op_type: str, *inputs: Any, **attributes: Any) -> ir.Value:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from truebox.errors import Declined, Refused
+from truebox.errors import BackendError, NotApplicable
 from truebox.graph import edit, flow, tracing
 from truebox.graph.draft import Draft
 from truebox.graph.folding import fold_constants
@@ -31,20 +31,20 @@ def host_nms(draft: Draft) -> str:
     if not tails:
         nested = any(edit.is_op(node, _NMS) for node in model.graph.all_nodes())
         if nested:
-            raise Declined("The graph's NonMaxSuppression is inside a branch or a loop.", _HINT)
-        raise Declined("The graph has no NonMaxSuppression.", "Leave this rewrite out.")
+            raise NotApplicable("The graph's NonMaxSuppression is inside a branch or a loop.", _HINT)
+        raise NotApplicable("The graph has no NonMaxSuppression.", "Leave this rewrite out.")
     fold_constants(model)
     tail = tails[0]
     after = flow.downstream(node.outputs[0] for node in tails)
     layers = ("Conv", "ConvTranspose", "Gemm", "RoiAlign")
     if draft.recipe.masks or any(edit.made_by(value, *layers) for value in after):
-        raise Declined(f"{edit.label(tail)} picks the rows for masks or for a second stage.", _HINT)
+        raise NotApplicable(f"{edit.label(tail)} picks the rows for masks or for a second stage.", _HINT)
     iou = 0.0 if edit.operand(tail, 3) is None else edit.scalar(tail.inputs[3])
     if iou is None:
-        raise Declined(f"The IoU threshold of {edit.label(tail)} is not a constant.", _HINT)
+        raise NotApplicable(f"The IoU threshold of {edit.label(tail)} is not a constant.", _HINT)
     scores, best = _class_scores(tail)
     if any(_class_scores(other)[0] is not scores for other in tails):
-        raise Declined("The graph's NonMaxSuppression nodes read different scores.", _HINT)
+        raise NotApplicable("The graph's NonMaxSuppression nodes read different scores.", _HINT)
 
     candidates = _box_candidates(model, tail, scores, after)
     pre, batch = draft.recipe.preprocessing, tracing.declared_batch(draft)
@@ -52,27 +52,27 @@ def host_nms(draft: Draft) -> str:
     try:
         inputs = tracing.noise(model, pre, fixed or pre.size or (320, 320), [0] * (batch or 1))
         seen = edit.observe(replace(draft, model=model), [scores, *candidates], inputs)
-    except Refused as refusal:
-        raise Declined(f"The graph does not run up to its NMS: {refusal.message}", _HINT) from None
+    except BackendError as refusal:
+        raise NotApplicable(f"The graph does not run up to its NMS: {refusal.message}", _HINT) from None
     shape = seen[scores.name or ""].shape
     class_axis = _reduced_axis(best, len(shape)) if best else 1
     if len(shape) not in (2, 3) or class_axis < len(shape) - 2:
-        raise Declined(f"The scores of {edit.label(tail)} are not one for each row and class.", _HINT)
+        raise NotApplicable(f"The scores of {edit.label(tail)} are not one for each row and class.", _HINT)
     channels_first = class_axis != len(shape) - 1
     classes, rows = shape[class_axis], shape[-1 if channels_first else -2]
     boxes = next((value for value in candidates if seen[value.name or ""].shape == (*shape[:-2], rows, 4)), None)
     if boxes is None:
-        raise Declined(f"No tensor before {edit.label(tail)} holds one box for each row of scores.", _HINT)
+        raise NotApplicable(f"No tensor before {edit.label(tail)} holds one box for each row of scores.", _HINT)
     sample = seen[boxes.name or ""].reshape(-1, 4)
     sample = sample[sample.any(1)]  # a short batch may have been filled with zeros
     if not len(sample):
-        raise Declined(f"The boxes before {edit.label(tail)} are all zero, so their units cannot be told.", _HINT)
+        raise NotApplicable(f"The boxes before {edit.label(tail)} are all zero, so their units cannot be told.", _HINT)
 
     used = flow.upstream(model.graph.outputs)
     class_ids = [node.outputs[0] for node in model.graph if edit.is_op(node, "ArgMax") and node.outputs[0] in used]
     selected = flow.upstream([scores], lambda node: edit.is_op(node, *_SELECTING))
     if not best and (class_ids or any(edit.made_by(value, "TopK", "NonZero") for value in selected)):
-        raise Declined(f"Rows or classes are chosen before {edit.label(tail)} in a way that is not known.", _HINT)
+        raise NotApplicable(f"Rows or classes are chosen before {edit.label(tail)} in a way that is not known.", _HINT)
     nms = Nms(
         iou=round(iou, 6),
         per_class=not best or _offset_by_class(tail, class_ids),
@@ -121,7 +121,7 @@ def _box_candidates(model: ir.Model, tail: ir.Node, scores: ir.Value, after: set
     """Nearest first. The true boxes feed both NMS and the outputs; shifted or rescaled copies feed NMS alone."""
     reported = flow.upstream(model.graph.outputs, lambda node: node.op_type != _NMS)
     if not any(edit.made_by(value, "Gather", "GatherND", "GatherElements") for value in after):
-        raise Declined(f"The graph does not use {edit.label(tail)} to pick boxes.", _HINT)
+        raise NotApplicable(f"The graph does not use {edit.label(tail)} to pick boxes.", _HINT)
     shared = flow.upstream(edit.operands(tail)[:1]) & reported & flow.data_values(model) - flow.downstream([scores])
     return [value for node in reversed(model.graph) for value in node.outputs if value in shared][:_SEARCHED]
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from truebox.errors import Declined
+from truebox.errors import NotApplicable
 from truebox.graph import edit
 from truebox.graph.draft import Draft
 from truebox.graph.files import graph_bytes
@@ -31,7 +31,7 @@ def int8(draft: Draft, keep: Sequence[str] = (), symmetric: bool = False) -> str
     edit.infer_shapes(model)
     chosen = [node for node in model.graph if node.name in layers and node.name not in kept]
     if not chosen:
-        raise Declined("Every convolution is kept in float.")
+        raise NotApplicable("Every convolution is kept in float.")
     coded: dict[tuple[ir.Value, bytes, int], ir.Value] = {}
 
     def codes(value: ir.Value, scales: Array, zero: int) -> ir.Value:
@@ -63,10 +63,10 @@ def int8(draft: Draft, keep: Sequence[str] = (), symmetric: bool = False) -> str
 
 def layers_of(draft: Draft, symmetric: bool = False) -> dict[str, Layer]:
     if not worth_quantising(draft.model):
-        raise Declined("The graph has no float32 convolutions that int8 would speed up.")
+        raise NotApplicable("The graph has no float32 convolutions that int8 would speed up.")
     samples = draft.samples(draft)
     if not samples:
-        raise Declined("int8 needs images to calibrate on.", "Give more images.")
+        raise NotApplicable("int8 needs images to calibrate on.", "Give more images.")
     digest = hashlib.sha256(graph_bytes(draft.model) + bytes([symmetric]))
     for inputs in samples:
         digest.update(inputs[draft.recipe.preprocessing.tensor].data)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from truebox.errors import Declined
+from truebox.errors import NotApplicable
 from truebox.graph import edit
 from truebox.graph.draft import Draft
 from truebox.graph.rewrites.to_float import HALF
@@ -46,7 +46,7 @@ def keep_fp32(draft: Draft, nodes: Sequence[str]) -> str:
             edit.replace(result, source, readers=False)
             changes += 1
     if not changes:
-        raise Declined(
+        raise NotApplicable(
             "The named nodes compute, and hand over to each other, in fp32 already.",
             "For an fp32 graph, use `fp16` with `keep`.",
         )
@@ -61,7 +61,7 @@ def _widen(node: ir.Node) -> bool:
     if not any(value.dtype in HALF for value in edit.operands(node)):
         return False
     if edit.is_op(node, "If", "Loop", "Scan"):
-        raise Declined(f"{edit.label(node)} holds a graph of its own.", "Name the nodes inside it.")
+        raise NotApplicable(f"{edit.label(node)} holds a graph of its own.", "Name the nodes inside it.")
     for index, value in enumerate(node.inputs):
         if value is not None and value.dtype in HALF:
             weight = edit.constant(value)

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from truebox.errors import Declined, Refused
+from truebox.errors import BackendError, NotApplicable
 from truebox.graph import edit, flow
 from truebox.graph.draft import Draft
 
@@ -68,12 +68,14 @@ def narrow_types(draft: Draft, keep_io: bool = False) -> str:
             edit.take_name(value, last)
             last.type, last.shape = ir.TensorType(_NARROW[_dtype(value)]), value.shape
     if not (changed or ports):
-        raise Declined("The graph computes nothing in 64 bits that could do with 32.", "Leave this rewrite out.")
+        raise NotApplicable("The graph computes nothing in 64 bits that could do with 32.", "Leave this rewrite out.")
     edit.tidy(model)
     try:
         draft.compile(model)
-    except Refused as refusal:
-        raise Declined(f"The graph does not load in 32 bits: {refusal.message}", "Leave this rewrite out.") from None
+    except BackendError as refusal:
+        raise NotApplicable(
+            f"The graph does not load in 32 bits: {refusal.message}", "Leave this rewrite out."
+        ) from None
     draft.model = model
     return f"Narrowed {changed} nodes, and {len(ports)} inputs and outputs, from 64 bits to 32."
 

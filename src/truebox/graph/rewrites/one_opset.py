@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from truebox.errors import Declined
+from truebox.errors import NotApplicable
 from truebox.graph import edit
 from truebox.graph.draft import Draft
 
@@ -11,12 +11,12 @@ def one_opset(draft: Draft) -> str:
     """Exporters and optimisers declare domains that the graph never uses."""
     model = edit.copy_of(draft.model)
     if stranger := next((node for node in model.graph.all_nodes() if node.domain), None):
-        raise Declined(
+        raise NotApplicable(
             f"{edit.label(stranger)} is from the domain {stranger.domain}.", "Export it with standard operators."
         )
     unused = [domain for domain in model.opset_imports if domain]
     if not unused:
-        raise Declined("The graph imports one opset already.", "Leave this rewrite out.")
+        raise NotApplicable("The graph imports one opset already.", "Leave this rewrite out.")
     for domain in unused:
         del model.opset_imports[domain]
     draft.model = model

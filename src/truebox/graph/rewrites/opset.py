@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx
 import onnx_ir as ir
 
-from truebox.errors import Declined, Refused
+from truebox.errors import BackendError, NotApplicable
 from truebox.graph import edit
 from truebox.graph.draft import Draft
 from truebox.graph.files import graph_bytes
@@ -20,8 +20,8 @@ def opset(draft: Draft, version: int) -> str:
     model = converted(draft.model, version)
     try:
         draft.compile(model)
-    except Refused as refusal:
-        raise Declined(f"The graph does not load at opset {version}: {refusal.message}", _HINT) from None
+    except BackendError as refusal:
+        raise NotApplicable(f"The graph does not load at opset {version}: {refusal.message}", _HINT) from None
     draft.model = model
     return f"Converted the graph from opset {declared} to {version}."
 
@@ -30,11 +30,11 @@ def converted(model: ir.Model, version: int) -> ir.Model:
     """A copy at that version."""
     newest = onnx.defs.onnx_opset_version()
     if not isinstance(version, int) or not 7 <= version <= newest:
-        raise Declined(f"There is no opset {version} to convert to.", f"Choose one from 7 to {newest}.")
+        raise NotApplicable(f"There is no opset {version} to convert to.", f"Choose one from 7 to {newest}.")
     model = edit.copy_of(model)
     nodes = [node for node in model.graph.all_nodes() if not node.domain]
     if absent := next((node for node in nodes if not onnx.defs.has(node.op_type, version)), None):
-        raise Declined(f"{edit.label(absent)} does not exist in opset {version}.", _HINT)
+        raise NotApplicable(f"{edit.label(absent)} does not exist in opset {version}.", _HINT)
     source = model.opset_imports[""] = _true_version(nodes, edit.opset_of(model), newest)
     if source != version:
         _spell_modes(model, source)
@@ -48,7 +48,7 @@ def converted(model: ir.Model, version: int) -> ir.Model:
             result = ir.from_proto(onnx.version_converter.convert_version(ir.to_proto(model), version))
         except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
             reason = str(error).rpartition("failed: ")[2].strip().rstrip(".")
-            raise Declined(
+            raise NotApplicable(
                 f"ONNX cannot convert the graph from opset {source} to {version}: {reason}.", _HINT
             ) from None
         model.graph = result.graph
@@ -65,7 +65,7 @@ def converted(model: ir.Model, version: int) -> ir.Model:
     try:
         onnx.checker.check_model(graph_bytes(model))
     except onnx.checker.ValidationError as error:
-        raise Declined(f"The graph is not valid at opset {version}: {error}", _HINT) from None
+        raise NotApplicable(f"The graph is not valid at opset {version}: {error}", _HINT) from None
     return model
 
 

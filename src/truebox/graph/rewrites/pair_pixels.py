@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from truebox.errors import Declined
+from truebox.errors import NotApplicable
 from truebox.graph import edit
 from truebox.graph.draft import Draft
 
@@ -22,16 +22,16 @@ def pair_pixels(draft: Draft) -> str:
     last = centring or transpose
     conv = last and edit.only_reader(last.outputs[0], "Conv")
     if cast is None or conv is None or (old := edit.constant(conv.inputs[1])) is None:
-        raise Declined("The uint8 input does not go straight into one convolution.", "Apply `uint8-input` first.")
+        raise NotApplicable("The uint8 input does not go straight into one convolution.", "Apply `uint8-input` first.")
     offset = edit.constant(centring.inputs[1]) if centring else np.zeros((3, 1, 1))
     strides, pads = edit.attribute(conv, "strides", [1, 1]), edit.attribute(conv, "pads", [0, 0, 0, 0])
     plain = (
         set(edit.attribute(conv, "dilations", [1])) == {1} and edit.attribute(conv, "auto_pad", "NOTSET") == "NOTSET"
     )
     if not plain or old.shape[1] != 3 or strides[1] != 2 or offset is None or offset.shape != (3, 1, 1):
-        raise Declined(f"{edit.label(conv)} is not a plain convolution of stride two.")
+        raise NotApplicable(f"{edit.label(conv)} is not a plain convolution of stride two.")
     if not pre.has_fixed_canvas or pre.size is None or pre.size[1] % 2:
-        raise Declined("The input's width is not always even.")
+        raise NotApplicable("The input's width is not always even.")
 
     before = pads[1] % 2  # zero columns that bring the kernel to a whole number of pairs
     kernel = np.pad(old, ((0, 0), (0, 0), (0, 0), (before, (before + old.shape[3]) % 2)))
@@ -40,7 +40,7 @@ def pair_pixels(draft: Draft) -> str:
     left = (pads[1] + before) // 2
     right = (pads[1] + pads[3] - old.shape[3]) // 2 + pairs - left  # leaves the output as wide as it was
     if right < 0:
-        raise Declined(f"{edit.label(conv)} leaves columns of its input unread.")
+        raise NotApplicable(f"{edit.label(conv)} leaves columns of its input unread.")
     edit.set_input(cast, 0, edit.insert(cast, "Reshape", [image, [0, 0, -1, 6]], "input/Pairs"))
     if centring:
         edit.set_input(centring, 1, np.tile(offset, (2, 1, 1)))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
-from truebox.errors import Declined, Refused
+from truebox.errors import BackendError, NotApplicable
 from truebox.graph import edit, flow, grids, tracing
 from truebox.graph.draft import Draft
 from truebox.graph.rewrites.free_batch import free_batch
@@ -21,17 +21,21 @@ _MARGIN = 2  # a Slice this near to an edge crops or subsamples, and does not sc
 def resize(draft: Draft, height: int, width: int) -> str:
     """The weights stay; what the tracer wrote down about the size is made again. A free batch stays free."""
     if not all(isinstance(side, int) and side > 0 for side in (height, width)):
-        raise Declined(f"{height}x{width} is not an image size.", "Give a height and a width in pixels, as in 576x576.")
+        raise NotApplicable(
+            f"{height}x{width} is not an image size.", "Give a height and a width in pixels, as in 576x576."
+        )
     pre, new = draft.recipe.preprocessing, (height, width)
     fixed, batch = tracing.declared_size(draft), tracing.declared_batch(draft)
     old = fixed or pre.size
     if old is None or pre.geometry in ("shortest-edge", "original"):
-        raise Declined(f"The recipe's geometry, {pre.geometry}, has no one input size.", "Change the recipe instead.")
+        raise NotApplicable(
+            f"The recipe's geometry, {pre.geometry}, has no one input size.", "Change the recipe instead."
+        )
     resized = replace(draft, model=draft.model.clone(), recipe=draft.recipe.fed(size=new))
     if new != old and (fixed or _refusal(resized, new, batch)):
         resized.model = _retraced(draft, old, new, batch or 1)
         if refusal := _refusal(resized, new, batch):
-            raise Declined(f"The graph does not run at {height}x{width}: {refusal}", EXPORT_AGAIN)
+            raise NotApplicable(f"The graph does not run at {height}x{width}: {refusal}", EXPORT_AGAIN)
         if batch is None:
             free_batch(resized)
     if "imgsz" in resized.model.metadata_props:
@@ -45,7 +49,7 @@ def resize(draft: Draft, height: int, width: int) -> str:
 def _refusal(draft: Draft, size: Size, batch: int | None) -> str | None:
     try:
         draft.compile(draft.model)(tracing.noise(draft.model, draft.recipe.preprocessing, size, [0] * (batch or 1)))
-    except Refused as refusal:
+    except BackendError as refusal:
         return refusal.message
     return None
 
@@ -63,7 +67,7 @@ def _retraced(draft: Draft, old: Size, new: Size, batch: int) -> ir.Model:
             "x".join(str(max(1, rounded(side / multiple)) * multiple) for side in new)
             for rounded in (math.floor, math.ceil)
         )
-        raise Declined(
+        raise NotApplicable(
             f"{new[0]}x{new[1]} is not a multiple of the graph's {which} stride, {multiple}.",
             f"Use {' or '.join(dict.fromkeys(nearest))}.",
         )
@@ -76,7 +80,7 @@ def _retraced(draft: Draft, old: Size, new: Size, batch: int) -> ir.Model:
     tracing.declare_inputs(model, tracing.noise(model, draft.recipe.preprocessing, new, [0] * batch))
     for node in tracing.retrace(model, before):
         if not node.domain and all(before.get(node.outputs[0], (0,))):
-            change.mend(node)
+            change.repaired_plans(node)
     change.mend_tables(model)
     _refuse_baked_size(model, old, strides)
     edit.infer_shapes(model)  # for outputs that the change did not reach
@@ -89,7 +93,7 @@ def _refuse_own_resizing(model: ir.Model) -> None:
     first = next((node for node in model.graph if edit.is_op(node, "Conv")), None)
     for value in flow.upstream(edit.operands(first)[:1]) if first else ():
         if node := edit.made_by(value, "Resize"):
-            raise Declined(f"The graph resizes the image itself, in {edit.label(node)}.", EXPORT_AGAIN)
+            raise NotApplicable(f"The graph resizes the image itself, in {edit.label(node)}.", EXPORT_AGAIN)
 
 
 def _strides(model: ir.Model, before: dict[ir.Value, Shape], size: Size) -> list[int]:
@@ -132,7 +136,7 @@ def _refuse_baked_size(model: ir.Model, size: Size, strides: list[int]) -> None:
                     continue
                 column = array.reshape(-1, 1).astype(np.float64)
                 if any(np.isclose(column, form, 1e-5, 0).any(axis=1).all() for form in (sides, 1 / sides)):
-                    raise Declined(f"{edit.label(node)} scales or clips by the image size itself.", EXPORT_AGAIN)
+                    raise NotApplicable(f"{edit.label(node)} scales or clips by the image size itself.", EXPORT_AGAIN)
 
 
 @dataclass(frozen=True)
@@ -142,7 +146,7 @@ class _Change:
     before: dict[ir.Value, Shape]
     maps: list[grids.FeatureMap]
 
-    def mend(self, node: ir.Node) -> None:
+    def repaired_plans(self, node: ir.Node) -> None:
         source = edit.operands(node)[0]
         old, new = self.before[source], edit.static_shape(source) or ()
         result = self.before[node.outputs[0]]
@@ -172,7 +176,7 @@ class _Change:
         elif node.op_type in ("Gather", "GatherND", "ScatterND") and edit.constant(node.inputs[1]) is not None:
             axis = edit.attribute(node, "axis", 0)
             if node.op_type != "Gather" or old[axis] != new[axis]:
-                raise Declined(f"{edit.label(node)} holds a list of positions made for one size.", EXPORT_AGAIN)
+                raise NotApplicable(f"{edit.label(node)} holds a list of positions made for one size.", EXPORT_AGAIN)
 
     def mend_tables(self, model: ir.Model) -> None:
         """A constant that is looked up by cell would still run at another size, and give the wrong entries."""
@@ -222,7 +226,7 @@ class _Change:
             single = {(*axes[:i], b, *axes[i + 1 :]) for a, b in lengths for i in range(len(axes)) if axes[i] == a}
             fits = {option for option in single if math.prod(option) == product}
         if len(fits) != 1:
-            raise Declined(
+            raise NotApplicable(
                 f"{edit.label(node)} cuts a feature map into {list(axes)}, and it is not clear which part grows.",
                 EXPORT_AGAIN,
             )
@@ -278,7 +282,7 @@ class _Change:
             if edit.made_by(value, "DequantizeLinear") and (shape := edit.static_shape(value)):
                 stale = (len(shape) >= -axis and shape[axis] == old > 1 for axis, (old, _) in changed.items())
                 if any(stale):
-                    raise Declined(f"{edit.label(node)} reads a quantised grid.", "Apply `dequantise` first.")
+                    raise NotApplicable(f"{edit.label(node)} reads a quantised grid.", "Apply `dequantise` first.")
             if (original := edit.constant(value)) is None:
                 continue
             array = original
@@ -293,7 +297,7 @@ class _Change:
         for option in itertools.chain(options, [grids.extend(array, axis, length)]):
             if option is not None:
                 return option
-        raise Declined(
+        raise NotApplicable(
             f"{edit.label(node)} reads a constant of shape {list(array.shape)} that was computed for one size and is "
             "no regular grid, as a DETR's position embeddings and reference points are.",
             EXPORT_AGAIN,
@@ -302,5 +306,5 @@ class _Change:
 
 def _scaled(node: ir.Node, length: int, old: int, new: int) -> int:
     if length * new % old:
-        raise Declined(f"{edit.label(node)} would need {length * new / old:.2f} cells.", "Try another size.")
+        raise NotApplicable(f"{edit.label(node)} would need {length * new / old:.2f} cells.", "Try another size.")
     return length * new // old

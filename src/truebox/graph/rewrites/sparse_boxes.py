@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from truebox.errors import Declined
+from truebox.errors import NotApplicable
 from truebox.graph import edit
 from truebox.graph.draft import Draft
 from truebox.graph.rewrites.opset import converted
@@ -34,9 +34,9 @@ def sparse_boxes(draft: Draft) -> str:
     """The graph gains an input for the threshold, so the detections are the same at any threshold."""
     pre, grid = draft.recipe.preprocessing, draft.recipe.decoding
     if not isinstance(grid, Grid) or grid.activation != "sigmoid":
-        raise Declined("Only a graph that ends in maps of logits can skip cells.", "Apply `cut-head` first.")
+        raise NotApplicable("Only a graph that ends in maps of logits can skip cells.", "Apply `cut-head` first.")
     if not any(_branches(draft.model.graph, level) for level in grid.levels):
-        raise Declined("The head's boxes have no convolutions of their own that would be worth skipping.")
+        raise NotApplicable("The head's boxes have no convolutions of their own that would be worth skipping.")
     model = converted(draft.model, _OPSET) if edit.opset_of(draft.model) < _OPSET else edit.copy_of(draft.model)
     graph, count = model.graph, 0
     image = next(value for value in graph.inputs if value.name == pre.tensor)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx
 
-from truebox.errors import Declined
+from truebox.errors import NotApplicable
 from truebox.graph import edit
 from truebox.graph.draft import Draft
 
@@ -16,9 +16,9 @@ def standard_operators(draft: Draft) -> str:
     model = edit.copy_of(draft.model)
     strays = [node for node in model.graph.all_nodes() if node.domain not in _KNOWN_DOMAINS]
     if not strays:
-        raise Declined("Every operator is standard already.", "Leave this rewrite out.")
+        raise NotApplicable("Every operator is standard already.", "Leave this rewrite out.")
     if unknown := next((node for node in strays if not onnx.defs.has(node.op_type, edit.opset_of(model))), None):
-        raise Declined(f"{edit.label(unknown)} has no standard namesake.", "Export it with standard operators.")
+        raise NotApplicable(f"{edit.label(unknown)} has no standard namesake.", "Export it with standard operators.")
     for node in strays:
         model.opset_imports.pop(node.domain, None)
         node.domain = ""

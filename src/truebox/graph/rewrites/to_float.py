@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from truebox.errors import Declined
+from truebox.errors import NotApplicable
 from truebox.graph import edit
 from truebox.graph.draft import Draft
 
@@ -17,7 +17,7 @@ def to_float(draft: Draft) -> str:
     model = edit.copy_of(draft.model)
     casts = [n for n in model.graph.all_nodes() if edit.is_op(n, "Cast")]
     if not widen(model):
-        raise Declined("The graph has no fp16 or bf16 tensors.", "Leave this rewrite out.")
+        raise NotApplicable("The graph has no fp16 or bf16 tensors.", "Leave this rewrite out.")
     edit.infer_shapes(model)
     for cast in casts:
         source = edit.operands(cast)[0]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from truebox.errors import Declined
+from truebox.errors import NotApplicable
 from truebox.graph import edit
 from truebox.graph.draft import Draft
 
@@ -18,7 +18,7 @@ def uint8_input(draft: Draft) -> str:
     graph, pre = draft.model.graph, draft.recipe.preprocessing
     old = next(value for value in graph.inputs if value.name == pre.tensor)
     if old.dtype != ir.DataType.FLOAT or pre.layout == "chw" or old.shape is None:
-        raise Declined(f"The input {pre.tensor} is not a batch of float32 images.")
+        raise NotApplicable(f"The input {pre.tensor} is not a batch of float32 images.")
     axes = list(old.shape) if pre.layout == "nhwc" else [old.shape[axis] for axis in (0, 2, 3, 1)]
     new = ir.Value(type=ir.TensorType(ir.DataType.UINT8), shape=ir.Shape([*axes[:3], 3]))
     edit.take_name(old, new)

@@ -11,15 +11,15 @@ from truebox.targets.base import Accelerator, InputStages, Target
 if TYPE_CHECKING:
     import typer
 
+    from truebox.builder.options import BuildOptions
     from truebox.builder.outcome import Build
-    from truebox.builder.wishes import Wishes
     from truebox.diagnosis.case import Case
     from truebox.diagnosis.result import Diagnosis
-    from truebox.gate.verdict import Observed
-    from truebox.pipeline.models import Planned
+    from truebox.gate.verdict import Predictions
+    from truebox.pipeline.models import OnnxModel
     from truebox.targets.base import Strategy
     from truebox.targets.interface import Runtime
-    from truebox.trial.lab import Lab
+    from truebox.trial.evaluator import Evaluator
 
 
 class AscendTarget(Target):
@@ -57,10 +57,10 @@ class AscendTarget(Target):
     def loading_advice(self, device: str | None) -> str:
         return f"It is for {device}. Where there are several batch sizes, select one before each run."
 
-    def settle(self, wishes: Wishes) -> Wishes:
+    def settle(self, options: BuildOptions) -> BuildOptions:
         from truebox.targets.ascend.build_options import settle
 
-        return settle(wishes)
+        return settle(options)
 
     def strategy(self) -> Strategy:
         from truebox.targets.ascend.strategy import explore
@@ -68,18 +68,24 @@ class AscendTarget(Target):
         return explore
 
     def prepare(
-        self, lab: Lab, reference: Observed, model: Planned, output: Path, wishes: Wishes, notes: list[str]
+        self,
+        evaluator: Evaluator,
+        reference: Predictions,
+        model: OnnxModel,
+        output: Path,
+        options: BuildOptions,
+        notes: list[str],
     ) -> Build:
         from truebox.targets.ascend.prepared import prepare_only
 
-        return prepare_only(lab, reference, model, output, wishes, notes)
+        return prepare_only(evaluator, reference, model, output, options, notes)
 
     def diagnose(self, case: Case) -> Diagnosis | None:
         from truebox.targets.ascend.diagnosis.blame import blame_aipp
 
-        return blame_aipp(case.lab, case.reference, case.candidate, case.trial, case.output is not None)
+        return blame_aipp(case.evaluator, case.reference, case.candidate, case.trial, case.output is not None)
 
-    def review_command(self) -> Callable[[str, Planned, str | None, Path], Sequence[Any]]:
+    def review_command(self) -> Callable[[str, OnnxModel, str | None, Path], Sequence[Any]]:
         from truebox.targets.ascend.atc_review import review
 
         return review

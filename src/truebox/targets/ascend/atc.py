@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from truebox.errors import Refused, Unavailable
+from truebox.errors import BackendError, Unavailable
 
 SET_ENV = "Source CANN's set_env.sh, such as /usr/local/Ascend/ascend-toolkit/set_env.sh."
 # ATC is a script that starts more processes. They all end when this pipe closes, even if the worker is killed.
@@ -61,19 +61,19 @@ def run(arguments: Sequence[str], folder: Path) -> Path:
     return written[0]
 
 
-def refusal(printed: str, status: int) -> Refused:
+def refusal(printed: str, status: int) -> BackendError:
     """The first error that says more than "internal error", which ATC often prints beside the real one."""
     lines = [line.strip() for line in printed.splitlines() if line.strip()]
     coded = [(found[1], number) for number, line in enumerate(lines) if (found := _CODE.search(line))]
     if not coded:
         ending = f"exited with status {status}" if status else "wrote no model"
         hint = "Check CANN's installation: ATC needs its Python packages, and several GB of memory."
-        return Refused(f"ATC {ending}: {' '.join(lines[-3:])[-400:]}", hint)
+        return BackendError(f"ATC {ending}: {' '.join(lines[-3:])[-400:]}", hint)
     code, number = min(coded, key=lambda pair: bool(_VAGUE.match(pair[0])))
     count, otherwise = (3, _IN_THE_LOG) if _VAGUE.match(code) else (1, f"Look {code} up in CANN's manual.")
     said = " ".join(lines[number : number + count])[:400]
     advice = next((text for codes, text in _ADVICE.items() if code in codes), otherwise)
-    return Refused(f"ATC failed. {said}", advice)
+    return BackendError(f"ATC failed. {said}", advice)
 
 
 def _environment() -> dict[str, str]:

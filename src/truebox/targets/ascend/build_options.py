@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from truebox.builder.wishes import Wishes
+from truebox.builder.options import BuildOptions
 from truebox.errors import BadInput
 from truebox.targets.ascend import chips
 from truebox.targets.ascend.aipp.camera import Camera
@@ -12,26 +12,28 @@ from truebox.targets.ascend.aipp.file import read
 from truebox.targets.ascend.aipp.lint import runnable
 
 
-def settle(wishes: Wishes) -> Wishes:
+def settle(options: BuildOptions) -> BuildOptions:
     given = {
-        "--soc": wishes.soc,
-        "--prepare-only": wishes.prepare_only,
-        "--aipp": wishes.aipp,
-        "--input": wishes.camera,
+        "--soc": options.soc,
+        "--prepare-only": options.prepare_only,
+        "--aipp": options.aipp,
+        "--input": options.camera,
     }
     flag = next((flag for flag, value in given.items() if value), None)
     if flag is None:
-        return wishes
-    if wishes.plan:
+        return options
+    if options.plan:
         raise BadInput(f"A plan already settles what {flag} would.", "Give it alone.")
-    if wishes.runtime not in (None, "ascend"):
-        raise BadInput(f"{flag} is for Ascend, and not for {wishes.runtime}.", "Use --runtime ascend, or leave it out.")
-    if wishes.prepare_only and not wishes.soc:
+    if options.runtime not in (None, "ascend"):
+        raise BadInput(
+            f"{flag} is for Ascend, and not for {options.runtime}.", "Use --runtime ascend, or leave it out."
+        )
+    if options.prepare_only and not options.soc:
         raise BadInput("--prepare-only needs the chip's name, in --soc.", chips.FIND_IT)
-    if wishes.prepare_only and wishes.precision not in (None, "fp16", "fp32"):
-        raise BadInput(f"truebox does not build {wishes.precision} for Ascend.", "Use fp16 or fp32.")
-    if wishes.camera:
-        Camera.parse(wishes.camera)
-    if wishes.aipp:
-        runnable(read(wishes.aipp), 0)
-    return replace(wishes, runtime="ascend", soc=wishes.soc and chips.spelt(wishes.soc))
+    if options.prepare_only and options.precision not in (None, "fp16", "fp32"):
+        raise BadInput(f"truebox does not build {options.precision} for Ascend.", "Use fp16 or fp32.")
+    if options.camera:
+        Camera.parse(options.camera)
+    if options.aipp:
+        runnable(read(options.aipp), 0)
+    return replace(options, runtime="ascend", soc=options.soc and chips.spelt(options.soc))

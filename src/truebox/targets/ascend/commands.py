@@ -7,19 +7,21 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from truebox.cli import diagnose, helping, options, terminal
+from truebox.cli import diagnose, help_layout, options, terminal
 from truebox.cli.force import Force
 from truebox.errors import BadInput
 
 if TYPE_CHECKING:
     from truebox.targets.ascend.diagnosis.alone import Linted
 
-app = typer.Typer(cls=helping.Group, help="Write and check Ascend's AIPP files, with no NPU.", rich_markup_mode=None)
+app = typer.Typer(
+    cls=help_layout.Group, help="Write and check Ascend's AIPP files, with no NPU.", rich_markup_mode=None
+)
 
 Size = Annotated[str | None, typer.Option("--size", metavar="HxW", help="The model's input size, if not its own.")]
 
 
-@app.command("make", cls=helping.Command)
+@app.command("make", cls=help_layout.Command)
 @options.with_overrides(*options.RECIPE)
 def make(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="The ONNX file that ATC converts.")],
@@ -51,7 +53,7 @@ def make(
     terminal.say(f"It is not proven yet: truebox {shlex.join(again)}", whole=True)
 
 
-@app.command("check", cls=helping.Command)
+@app.command("check", cls=help_layout.Command)
 @options.with_overrides(*options.RECIPE)
 def check(
     path: Annotated[Path, typer.Argument(metavar="FILE", help="The AIPP file.")],
@@ -103,21 +105,21 @@ def check(
     from truebox.subjects.files import inputs_of
     from truebox.targets.ascend.diagnosis.check import Check
     from truebox.targets.ascend.diagnosis.model import behind_aipp
-    from truebox.trial.lab import Lab
+    from truebox.trial.evaluator import Evaluator
 
     inputs = inputs_of([model], overrides, images, path, sent)
     with (
         claim(output, kinds.AIPP, inputs, force),
         claim(report, kinds.REPORT, inputs, force),
-        Lab(images, Rules(conf, min_agreement)) as lab,
+        Evaluator(images, Rules(conf, min_agreement)) as evaluator,
     ):
-        job = Check(lab, behind_aipp(lab.resolve(model, overrides)), shape, batches)
+        job = Check(evaluator, behind_aipp(evaluator.resolve(model, overrides)), shape, batches)
         diagnosis = job.run(file, camera, sent, output)
         if report:
             from truebox.report.page import write_report
 
             title = f"{path} in front of {model}"
-            write_report(report, title, lab.sample, diagnosis.trial, diagnosis=diagnosis, rules=lab.rules)
+            write_report(report, title, evaluator.sample, diagnosis.trial, diagnosis=diagnosis, rules=evaluator.rules)
     if as_json:
         terminal.show_json(diagnosis.to_json() | extras(file, job.findings))
     else:
@@ -128,7 +130,7 @@ def check(
 def _show(linted: Linted) -> None:
     broken = len(linted.review.errors)
     if broken:
-        terminal.say(f"FAIL: {broken} error{'s' * (broken > 1)}", terminal.STYLES["fail"])
+        terminal.say(f"FAIL: {broken} error{'s' if broken > 1 else ''}", terminal.STYLES["fail"])
     else:
         terminal.say("PASS: no documented rule is broken", terminal.STYLES["pass"])
     for block in linted.blocks:

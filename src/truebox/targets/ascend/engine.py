@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from truebox.errors import BadInput, Refused
-from truebox.plan import Plan, Ran
+from truebox.errors import BackendError, BadInput
+from truebox.plan import Plan, RuntimeInfo
 from truebox.targets.ascend import driver
 from truebox.targets.ascend.aipp import schema, simulator
 from truebox.targets.ascend.aipp.file import Op, parse, spelt
@@ -24,12 +24,12 @@ class Loaded(Engine):
 
     on_device = True
 
-    def __init__(self, path: Path, plan: Plan, record: Record, ran: Ran) -> None:
+    def __init__(self, path: Path, plan: Plan, record: Record, ran: RuntimeInfo) -> None:
         try:
             self._model = model = driver.Model(path, plan.device, record.outputs)
         except driver.AclError as error:
             hint = "An .om needs the chip that it was compiled for, and a CANN at least as new as its ATC."
-            raise Refused(f"ACL cannot load {path.name}: {error}", hint) from None
+            raise BackendError(f"ACL cannot load {path.name}: {error}", hint) from None
         try:
             self.takes_frames = any(port.aipp for port in model.inputs)
             self.inputs = tuple(self._input(path, plan, port) for port in model.inputs)
@@ -42,7 +42,7 @@ class Loaded(Engine):
         self.gears, self.metadata, self._ran, self.copy_seconds = model.gears, record.metadata, ran, 0.0
 
     @property
-    def ran(self) -> Ran:
+    def ran(self) -> RuntimeInfo:
         return self._ran
 
     def close(self) -> None:
@@ -55,7 +55,7 @@ class Loaded(Engine):
             try:
                 return run(inputs)
             except driver.AclError as error:
-                raise Refused(f"Ascend failed: {error}") from None
+                raise BackendError(f"Ascend failed: {error}") from None
             finally:
                 self.copy_seconds = self._model.copy_seconds
 

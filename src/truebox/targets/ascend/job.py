@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from truebox.errors import BadInput, Refused
-from truebox.feeding import feed
+from truebox.errors import BackendError, BadInput
 from truebox.graph import edit
 from truebox.graph.files import save_graph
 from truebox.graph.signature import signature_of
 from truebox.placement import place
 from truebox.plan import Plan
+from truebox.preprocess import feed
 from truebox.targets.ascend.om import RECORD
 
 GRAPH, AIPP, KEEP = "model.onnx", "aipp.cfg", "keep_dtype.txt"
@@ -72,7 +72,7 @@ def _shapes(model: ir.Model, plan: Plan) -> dict[str, tuple[int, ...]]:
         if step.name == "resize":
             pre = pre.but(size=(step.options["height"], step.options["width"]))
     if pre.size is None or not pre.has_fixed_canvas:
-        raise Refused(
+        raise BackendError(
             "The model takes each image at a size of its own, and an Ascend model has one size.",
             "Give a --recipe that stretches or letterboxes to a fixed size.",
         )
@@ -85,6 +85,6 @@ def _shapes(model: ir.Model, plan: Plan) -> dict[str, tuple[int, ...]]:
         usual = usual if pre.layout == "chw" else (batch, *usual[1:])
         declared = spec.shape or (None,) * len(usual)
         if None in declared[len(usual) :]:
-            raise Refused(f"The recipe does not say how large the input {spec.name} is.", "Correct the recipe.")
+            raise BackendError(f"The recipe does not say how large the input {spec.name} is.", "Correct the recipe.")
         shapes[spec.name] = tuple(axis or usual[index] for index, axis in enumerate(declared))
     return shapes

@@ -8,73 +8,80 @@ from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 
+from truebox.builder.options import BuildOptions
 from truebox.builder.outcome import Build, Candidate
-from truebox.builder.wishes import Wishes
-from truebox.bundle.account import steps
+from truebox.bundle.describe import steps
 from truebox.bundle.manifest import PLAN, RECIPE
 from truebox.families.metadata import RECIPE_KEY
-from truebox.gate.verdict import Observed
+from truebox.gate.verdict import Predictions
 from truebox.graph.files import save_graph
 from truebox.graph.local_paths import remove_paths, shareable_plan
 from truebox.kit.pack import write_kit
 from truebox.outputs import kinds
 from truebox.outputs.guard import writing
-from truebox.pipeline.models import Planned
+from truebox.pipeline.models import OnnxModel
 from truebox.recipe import Recipe
 from truebox.targets.ascend import chips, job
 from truebox.targets.ascend.driver import UNTRIED
-from truebox.targets.ascend.preflight import Rehearsal, Run, for_chip
-from truebox.trial.lab import Lab
+from truebox.targets.ascend.preflight import CpuPreflight, Run, for_chip
+from truebox.trial.evaluator import Evaluator
 
 _MARK, _SCRIPT, _REFERENCE = "UNVERIFIED", "atc.sh", "reference.onnx"
 _UNVERIFIED = "This model has not been compiled, and has not run on a chip. See README.md.\n"
 
 
 def prepare_only(
-    lab: Lab, reference: Observed, model: Planned, output: Path, wishes: Wishes, notes: list[str]
+    evaluator: Evaluator,
+    reference: Predictions,
+    model: OnnxModel,
+    output: Path,
+    options: BuildOptions,
+    notes: list[str],
 ) -> Build:
-    assert wishes.soc is not None
-    notes += filter(None, [chips.doubt(wishes.soc)])
-    rehearsal = Rehearsal(lab, reference, wishes, notes)
-    proof = rehearsal.prove(model)
+    assert options.soc is not None
+    notes += filter(None, [chips.doubt(options.soc)])
+    preflight = CpuPreflight(evaluator, reference, options, notes)
+    proof = preflight.prove(model)
     if proof.trial.verdict.passed:
-        subject, mode = _precision(rehearsal, proof)
+        subject, mode = _precision(preflight, proof)
         with writing(output, kinds.PREPARED) as folder:
-            command = _fill(lab, folder, model, for_chip(subject, wishes.soc, mode, wishes.device), proof, output.name)
+            command = _fill(
+                evaluator, folder, model, for_chip(subject, options.soc, mode, options.device), proof, output.name
+            )
         notes.append(UNTRIED)
-    rows = tuple(map(_row, rehearsal.runs))
+    rows = tuple(map(_row, preflight.runs))
     if not proof.trial.verdict.passed:
         return Build(None, None, rows, tuple(notes), proof.trial)
     return Build(None, None, rows, tuple(notes), proof.trial, prepared=output, command=command)
 
 
-def _precision(rehearsal: Rehearsal, proof: Run) -> tuple[Planned, str]:
-    wishes, lab = rehearsal.wishes, rehearsal.lab
-    if wishes.precision == "fp32":
+def _precision(preflight: CpuPreflight, proof: Run) -> tuple[OnnxModel, str]:
+    options, evaluator = preflight.options, preflight.evaluator
+    if options.precision == "fp32":
         return proof.subject, "force_fp32"
-    budget = wishes.seconds(lab.sample.offered)
-    plain, repaired = rehearsal.in_half(proof.subject, max(lab.started + budget, time.monotonic() + budget / 2))
+    budget = options.seconds(evaluator.sample.offered)
+    plain, repaired = preflight.in_half(proof.subject, max(evaluator.started + budget, time.monotonic() + budget / 2))
     if plain.trial.verdict.verdict != "fail":
         return proof.subject, "force_fp16"
     warning = "Rounded to fp16 on the CPU, the graph fails the gate"
     if repaired:
-        rehearsal.notes.append(f"{warning}. The folder has the repair that passes: {repaired.repair}.")
+        preflight.notes.append(f"{warning}. The folder has the repair that passes: {repaired.repair}.")
         return repaired.subject, "force_fp16"
-    if wishes.precision:
-        rehearsal.notes.append(f"{warning}, so expect it to fail on the chip. Leave out --precision.")
+    if options.precision:
+        preflight.notes.append(f"{warning}, so expect it to fail on the chip. Leave out --precision.")
         return proof.subject, "force_fp16"
-    rehearsal.notes.append(f"{warning}, and no repair was found in time. So the command asks for force_fp32.")
+    preflight.notes.append(f"{warning}, and no repair was found in time. So the command asks for force_fp32.")
     return proof.subject, "force_fp32"
 
 
-def _fill(lab: Lab, folder: Path, model: Planned, subject: Planned, proof: Run, name: str) -> str:
+def _fill(evaluator: Evaluator, folder: Path, model: OnnxModel, subject: OnnxModel, proof: Run, name: str) -> str:
     subject = replace(subject, plan=shareable_plan(subject.plan))
-    changes = write_kit(lab, subject, folder).notes
-    arguments, recipe = lab.worker.call(_write_job, subject, folder)
+    changes = write_kit(evaluator, subject, folder).notes
+    arguments, recipe = evaluator.worker.call(_write_job, subject, folder)
     # A resized graph, or one exported on the way, is no file of the user's.
-    is_new = any(step.name == "resize" for step in model.plan.rewrites) or model.path.is_relative_to(lab.scratch)
+    is_new = any(step.name == "resize" for step in model.plan.rewrites) or model.path.is_relative_to(evaluator.scratch)
     if is_new:
-        lab.worker.call(_write_reference, model, folder / _REFERENCE)
+        evaluator.worker.call(_write_reference, model, folder / _REFERENCE)
     command = shlex.join(["atc", *arguments])
     (folder / _SCRIPT).write_bytes(f'#!/bin/sh\ncd "$(dirname "$0")" || exit\nexec {command} "$@"\n'.encode())
     (folder / _SCRIPT).chmod(0o755)
@@ -101,7 +108,7 @@ def _fill(lab: Lab, folder: Path, model: Planned, subject: Planned, proof: Run, 
     return command
 
 
-def _write_job(subject: Planned, folder: Path) -> tuple[list[str], Recipe]:
+def _write_job(subject: OnnxModel, folder: Path) -> tuple[list[str], Recipe]:
     """The graph holds its own recipe, since one whose head is cut could not be recognised."""
     draft, _ = subject.draft()
     draft.model.metadata_props[RECIPE_KEY] = draft.recipe.model_dump_json()
@@ -110,7 +117,7 @@ def _write_job(subject: Planned, folder: Path) -> tuple[list[str], Recipe]:
     return job.write_job(draft.model, subject.plan, str(subject.plan.options["soc"]), folder), draft.recipe
 
 
-def _write_reference(model: Planned, path: Path) -> None:
+def _write_reference(model: OnnxModel, path: Path) -> None:
     draft, _ = model.draft()
     draft.model.metadata_props[RECIPE_KEY] = draft.recipe.model_dump_json()
     remove_paths(draft.model)

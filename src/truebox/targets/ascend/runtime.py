@@ -9,8 +9,8 @@ import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from truebox.errors import Absent, Unavailable
-from truebox.plan import Plan, Ran
+from truebox.errors import NoDevice, Unavailable
+from truebox.plan import Plan, RuntimeInfo
 from truebox.scratch import Scratch
 from truebox.targets.ascend import atc, chips, driver
 from truebox.targets.ascend.om import RECORD, read_header, read_record
@@ -32,12 +32,12 @@ class Ascend(Runtime):
         except ImportError as error:
             if _DEVICE_NODE.exists():
                 raise Unavailable(f"CANN's Python module cannot be imported: {error}.", atc.SET_ENV) from None
-            raise Absent("There is no Ascend device, and no CANN.", elsewhere) from None
+            raise NoDevice("There is no Ascend device, and no CANN.", elsewhere) from None
         except driver.AclError as error:
-            kind = Unavailable if _DEVICE_NODE.exists() else Absent
+            kind = Unavailable if _DEVICE_NODE.exists() else NoDevice
             raise kind(f"CANN finds no Ascend device: {error}", f"Check `npu-smi info`. {elsewhere}") from None
         if not devices:
-            raise Absent("CANN finds no Ascend device.", f"Check `npu-smi info`. {elsewhere}")
+            raise NoDevice("CANN finds no Ascend device.", f"Check `npu-smi info`. {elsewhere}")
         return Support(
             "ascend", version, chip, ("fp16", "fp32"), accelerator=True, devices=devices, untried=driver.UNTRIED
         )
@@ -68,7 +68,9 @@ class Ascend(Runtime):
                 raise Unavailable(problem, f"Compile it again, for {support.device}.")
             logging.getLogger("truebox").warning("%s It may not use all of its cores.", problem)
         precision, mode = atc.precision_of(command) if command else (None, "the file does not say its precision")
-        ran = Ran("ascend", f"{support.device} {plan.device}", precision, support.version, f"{mode}; {driver.BRIEFLY}")
+        ran = RuntimeInfo(
+            "ascend", f"{support.device} {plan.device}", precision, support.version, f"{mode}; {driver.BRIEFLY}"
+        )
         return Loaded(path, plan, record, ran)
 
     def header(self, path: Path) -> dict[str, str]:

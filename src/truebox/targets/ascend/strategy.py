@@ -8,33 +8,33 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from truebox.builder import shortcuts
-from truebox.builder.exploring import add_shortcuts
 from truebox.builder.preparing import Prepared
 from truebox.builder.search import Attempt, Label, Search
+from truebox.builder.strategy import add_shortcuts
 from truebox.errors import BadInput, Unavailable
-from truebox.pipeline.models import Planned
+from truebox.pipeline.models import OnnxModel
 from truebox.targets.ascend import atc, chips
 from truebox.targets.ascend.job import MODES
-from truebox.targets.ascend.preflight import Rehearsal, Run, for_chip
+from truebox.targets.ascend.preflight import CpuPreflight, Run, for_chip
 from truebox.targets.interface import Support
 
 _REHEARSING = 300  # seconds, at the least: about what one more run of ATC would take
 _NO_GAIN = 0.005  # of agreement
 
 
-def explore(search: Search, model: Planned, supports: list[Support]) -> None:
-    wishes, chip = search.wishes, supports[0].device
-    rehearsal = Rehearsal(search.lab, search.reference, wishes, search.notes)
+def explore(search: Search, model: OnnxModel, supports: list[Support]) -> None:
+    options, chip = search.options, supports[0].device
+    preflight = CpuPreflight(search.evaluator, search.reference, options, search.notes)
     try:
-        search.lab.worker.call(atc.find)
-        if wishes.soc and not chips.same_chip(wishes.soc, chip):
+        search.evaluator.worker.call(atc.find)
+        if options.soc and not chips.same_chip(options.soc, chip):
             raise Unavailable(
-                f"This chip is {chip}, so a model for {wishes.soc} cannot be verified here.",
+                f"This chip is {chip}, so a model for {options.soc} cannot be verified here.",
                 "Leave out --soc, or add --prepare-only for another machine.",
             )
-        proof = rehearsal.prove(model)
+        proof = preflight.prove(model)
     except (Unavailable, BadInput) as error:
-        if wishes.runtime:
+        if options.runtime:
             raise
         search.notes.append(f"ascend was not tried. {error}")
         return
@@ -44,7 +44,7 @@ def explore(search: Search, model: Planned, supports: list[Support]) -> None:
         )
         search.notes.append("ATC was not run, since the graph for it does not pass on the CPU.")
         return
-    for attempt in _ladder(search, rehearsal, proof, chip):
+    for attempt in _ladder(search, preflight, proof, chip):
         if search.passed(attempt):
             if attempt is search.best:  # these change only the host's work, so ATC does not run again
                 prepared = Prepared(attempt.subject, is_quantised=False, takes_batches=False)
@@ -54,9 +54,9 @@ def explore(search: Search, model: Planned, supports: list[Support]) -> None:
             return
 
 
-def _ladder(search: Search, rehearsal: Rehearsal, proof: Run, chip: str) -> Iterator[Attempt]:
-    subject, device = proof.subject, search.wishes.device
-    for mode in (mode for mode, precision in MODES.items() if search.wishes.allows(precision)):
+def _ladder(search: Search, preflight: CpuPreflight, proof: Run, chip: str) -> Iterator[Attempt]:
+    subject, device = proof.subject, search.options.device
+    for mode in (mode for mode, precision in MODES.items() if search.options.allows(precision)):
         attempt = search.attempt(label := Label("ascend", mode), for_chip(subject, chip, mode, device))
         if attempt and subject is proof.subject and (older := _for_older_cann(subject, attempt)):
             subject = older
@@ -67,14 +67,14 @@ def _ladder(search: Search, rehearsal: Rehearsal, proof: Run, chip: str) -> Iter
         if mode == "force_fp16" and attempt.trial:
             repaired = None
             with search.in_time("choosing nodes to keep in fp32"):
-                _, repaired = rehearsal.in_half(subject, time.monotonic() + max(_REHEARSING, search.budget / 4))
+                _, repaired = preflight.in_half(subject, time.monotonic() + max(_REHEARSING, search.budget / 4))
             if repaired:
                 kept = search.attempt(label.then(repaired.repair), for_chip(repaired.subject, chip, mode, device))
                 if kept:
                     yield kept
 
 
-def _for_older_cann(subject: Planned, refused: Attempt) -> Planned | None:
+def _for_older_cann(subject: OnnxModel, refused: Attempt) -> OnnxModel | None:
     """ATC names an operator that it lacks with its opset, and may have it at an earlier one."""
     found = re.search(r"ai\.onnx::(\d+)::(\w+)", refused.problem or "")
     if found is None:

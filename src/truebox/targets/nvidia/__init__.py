@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from truebox.diagnosis.case import Case
     from truebox.diagnosis.result import Diagnosis
     from truebox.graph.hazards import Suspects
-    from truebox.repair.rungs import Fix
-    from truebox.subjects.models import Resolved
+    from truebox.repair.fixes import Fix
+    from truebox.subjects.models import LoadedSubject
     from truebox.targets.base import Strategy
     from truebox.targets.interface import Runtime
 
@@ -58,7 +58,7 @@ class TensorRtTarget(_OnGpu):
 
         return REBUILD_FIXES
 
-    def check_build_command(self, command: str, reference: Resolved, candidate: Resolved) -> None:
+    def check_build_command(self, command: str, reference: LoadedSubject, candidate: LoadedSubject) -> None:
         from truebox.targets.nvidia.diagnosis.engine import check_trtexec
 
         check_trtexec(command, reference, candidate)

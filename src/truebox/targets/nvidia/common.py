@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from truebox.errors import Spoilt
+from truebox.errors import DeviceLost
 
 _LASTING = re.compile(
     r"cudaError(Contained|Illegal(Address|Instruction)|Launch(Timeout|Failure)|Assert|HardwareStackError"
@@ -23,7 +23,9 @@ def streams_for(cores: int) -> int:
     return min(8, max(2, cores // 2))
 
 
-def raise_if_spoilt(failure: str) -> None:
+def raise_if_device_lost(failure: str) -> None:
     """Or one bad engine would be taken for the fault of each that is tried after it."""
     if found := _LASTING.search(failure):
-        raise Spoilt(f"The GPU failed ({found[0]}), and CUDA cannot be used again in this process.", "Start it again.")
+        raise DeviceLost(
+            f"The GPU failed ({found[0]}), and CUDA cannot be used again in this process.", "Start it again."
+        )

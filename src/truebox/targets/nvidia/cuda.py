@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import onnxruntime as ort
 
-from truebox.errors import Refused, Spoilt, Unavailable
-from truebox.plan import Plan, Ran
+from truebox.errors import BackendError, DeviceLost, Unavailable
+from truebox.plan import Plan, RuntimeInfo
 from truebox.targets import machine
 from truebox.targets.interface import Engine, Runtime, Support
 from truebox.targets.nvidia import facts, trouble
-from truebox.targets.nvidia.common import raise_if_spoilt, streams_for, untried
+from truebox.targets.nvidia.common import raise_if_device_lost, streams_for, untried
 from truebox.targets.nvidia.options import GpuOptions
 from truebox.targets.onnxruntime.runtime import PRECISION_KEY, Session, gist
 from truebox.tensors import Infer, Tensors
@@ -83,7 +83,7 @@ def _probe() -> str:
     try:
         infer = _Session(onnx.parser.parse_model(_PROBE).SerializeToString(), 0, Options()).stream()
         infer({"x": ones, "w": ones[..., :1, :1]})
-    except (Refused, Spoilt, Unavailable) as error:
+    except (BackendError, DeviceLost, Unavailable) as error:
         return error.message
     return ""
 
@@ -112,11 +112,12 @@ class _Session(Session):
         self.streams = streams_for(machine.cores())
 
     @property
-    def ran(self) -> Ran:
+    def ran(self) -> RuntimeInfo:
         precision, gpus = super().ran.precision, facts.ask_driver()[2]
-        name, tf32 = "".join(map(str, gpus[self._device :][:1])), "TF32 allowed" * (self._tf32 and precision == "fp32")
+        name = str(gpus[self._device]) if self._device < len(gpus) else ""
+        tf32 = "TF32 allowed" if self._tf32 and precision == "fp32" else ""
         detail = "; ".join(filter(None, (name, tf32, self._placement, "untried on hardware")))
-        return Ran(_NAME, f"cuda:{self._device}", precision, ort.__version__, detail)
+        return RuntimeInfo(_NAME, f"cuda:{self._device}", precision, ort.__version__, detail)
 
     def stream(self) -> Infer:
         binding = self._session.io_binding()
@@ -140,8 +141,8 @@ class _Session(Session):
                 self._session.run_with_iobinding(binding)
                 return dict(zip(self._names, binding.copy_outputs_to_cpu(), strict=True))
             except Exception as error:  # its errors share no narrower base
-                raise_if_spoilt(str(error))
-                raise Refused(f"ONNX Runtime failed on the GPU: {gist(error)}") from error
+                raise_if_device_lost(str(error))
+                raise BackendError(f"ONNX Runtime failed on the GPU: {gist(error)}") from error
 
         return infer
 

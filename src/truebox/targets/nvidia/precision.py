@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import onnx_ir as ir
 
-from truebox.errors import Declined
+from truebox.errors import NotApplicable
 from truebox.graph import edit, flow
 from truebox.graph.draft import Draft
 from truebox.graph.rewrites.bf16 import LAYERS
@@ -21,7 +21,7 @@ def typed(model: ir.Model, plan: Plan, precision: str, keep: Sequence[str]) -> i
     """Inputs and outputs keep their types. A graph that is fp16 already has chosen its own islands."""
     draft, is_half = draft_of(model, plan), "fp16" in _layer_types(model)
     edit.nodes_named(model, keep)
-    with suppress(Declined):  # no node is left to change; `precision_of` says what came of it
+    with suppress(NotApplicable):  # no node is left to change; `precision_of` says what came of it
         if is_half:
             keep_fp32(draft, keep if precision == "fp16" else [node.name or "" for node in model.graph])
         elif precision == "fp16":
@@ -42,7 +42,7 @@ def precision_of(model: ir.Model) -> tuple[str, str]:
         return "int8" if signature_of(model).is_quantised else "fp32", ""
     narrowest = min(types, key=("int8", "bf16", "fp16", "fp32").index)
     count = types.count(narrowest)
-    return narrowest, f"{count} of {len(types)} layers" * (count < len(types))
+    return narrowest, f"{count} of {len(types)} layers" if count < len(types) else ""
 
 
 def _layer_types(model: ir.Model) -> list[str]:

@@ -1,4 +1,4 @@
-"""A sound graph whose TensorRT engine is wrong. Each rung costs a build, so none looks inside the engine."""
+"""A sound graph whose TensorRT engine is wrong. Each repair costs a build, so none looks inside the engine."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from typing import Any
 from truebox.graph import edit
 from truebox.graph.norms import split_norms
 from truebox.graph.signature import spec_of
-from truebox.repair.bench import Bench
 from truebox.repair.change import Change, changed_plan, step
-from truebox.repair.rungs import half_precision, nms_tail
+from truebox.repair.context import RepairContext
+from truebox.repair.fixes import half_precision, nms_tail
 from truebox.targets.nvidia.hazards import misread_samplers
 from truebox.targets.nvidia.tensorrt.options import Options
 
@@ -25,14 +25,14 @@ def _set(**options: Any) -> dict[str, Any]:
     return {"options": options}
 
 
-def without_tf32(bench: Bench) -> Iterator[Change]:
-    plan = bench.subject.plan
+def without_tf32(context: RepairContext) -> Iterator[Change]:
+    plan = context.subject.plan
     if plan.options.get("tf32") is not False:
         yield Change(_ROUNDING, "TF32 rounds fp32 products to ten bits.", "Turn TF32 off.", plan=_set(tf32=False))
 
 
-def older_opset(bench: Bench) -> Iterator[Change]:
-    if Options.of(bench.subject.plan).verbatim and (nodes := misread_samplers(bench.model)):
+def older_opset(context: RepairContext) -> Iterator[Change]:
+    if Options.of(context.subject.plan).verbatim and (nodes := misread_samplers(context.model)):
         yield Change(
             _WRONG,
             "From opset 20, TensorRT reads GridSample's mode as nearest.",
@@ -42,36 +42,36 @@ def older_opset(bench: Bench) -> Iterator[Change]:
         )
 
 
-def strong_types(bench: Bench) -> Iterator[Change]:
-    if Options.of(bench.subject.plan).weak and bench.subject.plan.precision == "fp16":
+def strong_types(context: RepairContext) -> Iterator[Change]:
+    if Options.of(context.subject.plan).weak and context.subject.plan.precision == "fp16":
         finding = "Left to choose each layer's precision, TensorRT uses fp16 where it does harm."
         yield Change(_ROUNDING, finding, "Write the types into the graph.", plan=_set(**_OURS))
 
 
-def fused_norms(bench: Bench) -> Iterator[Change]:
+def fused_norms(context: RepairContext) -> Iterator[Change]:
     """In fp32 nothing overflows, but a fused norm is still compiled in another way."""
-    if bench.subject.plan.precision == "fp16":
-        yield from half_precision.rewrites_for(bench.model)
-    elif norms := split_norms(bench.model):
+    if context.subject.plan.precision == "fp16":
+        yield from half_precision.rewrites_for(context.model)
+    elif norms := split_norms(context.model):
         nodes = tuple(node.name or "" for norm in norms for node in norm.nodes)
         yield Change(
             _WRONG, "TensorRT gets a split norm wrong.", "Fuse the norms.", steps=step("fuse-norms"), nodes=nodes
         )
 
 
-def gathers(bench: Bench) -> Iterator[Change]:
-    if nodes := tuple(node.name or "" for node in bench.model.graph if edit.is_op(node, "GridSample")):
+def gathers(context: RepairContext) -> Iterator[Change]:
+    if nodes := tuple(node.name or "" for node in context.model.graph if edit.is_op(node, "GridSample")):
         finding, repair = "TensorRT gets GridSample wrong.", "Write GridSample as gathers."
         yield Change(_WRONG, finding, repair, steps=step("gridsample-as-gathers"), nodes=nodes)
 
 
-def batches(bench: Bench) -> Iterator[Change]:
+def batches(context: RepairContext) -> Iterator[Change]:
     """A static batch; and, for an engine that was given no profile, a profile."""
-    options, pre = Options.of(bench.subject.plan), bench.subject.plan.recipe.preprocessing
-    shapes = {spec.name: spec.shape for spec in map(spec_of, bench.model.graph.inputs)}
+    options, pre = Options.of(context.subject.plan), context.subject.plan.recipe.preprocessing
+    shapes = {spec.name: spec.shape for spec in map(spec_of, context.model.graph.inputs)}
     if pre.layout == "chw" or shapes[pre.tensor][:1] != (None,) or options.static_batch:
         return
-    mixes, refuses = (bench.reading.symptom == symptom for symptom in ("batch-differs", "batch-refused"))
+    mixes, refuses = (context.reading.symptom == symptom for symptom in ("batch-differs", "batch-refused"))
     if not refuses:
         yield Change(
             "batch-wrong" if mixes else _WRONG,
@@ -80,7 +80,7 @@ def batches(bench: Bench) -> Iterator[Change]:
             plan=_set(static_batch=True),
         )
     if pre.tensor in options.shapes and (refuses or options.shapes[pre.tensor][2][0] == 1):
-        widest = max(_WIDE_BATCH, *bench.setup.batches, 0)
+        widest = max(_WIDE_BATCH, *context.setup.batches, 0)
         wide = {
             name: [list(least), list(usual), [most[0] if shapes[name][0] else widest, *most[1:]]]
             for name, (least, usual, most) in options.shapes.items()
@@ -93,58 +93,58 @@ def batches(bench: Bench) -> Iterator[Change]:
         )
 
 
-def fp32_islands(bench: Bench) -> Iterator[Change]:
+def fp32_islands(context: RepairContext) -> Iterator[Change]:
     """The search takes a dozen builds, so it is left out where a rewrite that costs nothing has done the job."""
-    if any(map(bench.cured_by, (*strong_types(bench), *fused_norms(bench)))):
+    if any(map(context.cured_by, (*strong_types(context), *fused_norms(context)))):
         return
-    for whole in _all_fp32(bench):
-        if bench.cured_by(whole):
-            typed = changed_plan(bench.subject, [replace(whole, plan=_set(**_OURS))])
-            for change in half_precision.fewest_in_fp32(Bench(bench.setup, typed), _ISLAND_TRIALS):
+    for whole in _all_fp32(context):
+        if context.cured_by(whole):
+            typed = changed_plan(context.subject, [replace(whole, plan=_set(**_OURS))])
+            for change in half_precision.fewest_in_fp32(RepairContext(context.setup, typed), _ISLAND_TRIALS):
                 yield replace(change, plan=_set(**_OURS, **change.plan.get("options", {})))
             yield whole
 
 
-def _all_fp32(bench: Bench) -> Iterator[Change]:
-    if bench.subject.plan.precision == "fp16":
+def _all_fp32(context: RepairContext) -> Iterator[Change]:
+    if context.subject.plan.precision == "fp16":
         plan = {"precision": "fp32", **_set(**_OURS)}
         yield Change(_ROUNDING, "The model loses too much in fp16.", "Build it in fp32.", plan=plan)
 
 
-def lower_levels(bench: Bench) -> Iterator[Change]:
+def lower_levels(context: RepairContext) -> Iterator[Change]:
     """Down to the first that cures it."""
-    for change in _levels(bench):
+    for change in _levels(context):
         yield change
-        if bench.out_of_time or bench.cured_by(change):
+        if context.out_of_time or context.cured_by(change):
             return
 
 
-def _levels(bench: Bench) -> Iterator[Change]:
-    for level in reversed(range(Options.of(bench.subject.plan).level)):
+def _levels(context: RepairContext) -> Iterator[Change]:
+    for level in reversed(range(Options.of(context.subject.plan).level)):
         finding = f"Above optimisation level {level}, TensorRT builds a wrong engine of a sound graph."
         yield Change(_WRONG, finding, f"Build at optimisation level {level}.", plan=_set(level=level))
 
 
-def together(bench: Bench) -> Iterator[Change]:
-    """Where no rung is enough: all of them, and then without each in turn, the costliest first."""
+def together(context: RepairContext) -> Iterator[Change]:
+    """Where no one repair is enough: all of them, and then without each in turn, the costliest first."""
     cheap = [
-        change for rung in (older_opset, without_tf32, strong_types, fused_norms, gathers) for change in rung(bench)
+        change for rung in (older_opset, without_tf32, strong_types, fused_norms, gathers) for change in rung(context)
     ]
-    wide, levels, ways = list(_all_fp32(bench)), list(_levels(bench)), list(batches(bench))
-    if any(map(bench.cured_by, (*cheap, *ways, *wide, *levels))):
+    wide, levels, ways = list(_all_fp32(context)), list(_levels(context)), list(batches(context))
+    if any(map(context.cured_by, (*cheap, *ways, *wide, *levels))):
         return
-    if bench.reading.symptom != "refused":
-        cheap = [change for change in cheap if bench.read(change, bench.setup.more).symptom != "refused"]
+    if context.reading.symptom != "refused":
+        cheap = [change for change in cheap if context.read(change, context.setup.more).symptom != "refused"]
     for batching in [[way] for way in ways] or [[]]:
         needed = [*cheap, *batching, *wide, *levels[-1:]]
-        if len(needed) < 2 or bench.out_of_time or not bench.cured_by(_joined(needed)):
+        if len(needed) < 2 or context.out_of_time or not context.cured_by(_joined(needed)):
             continue
         for change in reversed(needed):
             rest = [other for other in needed if other is not change]
-            if len(rest) > 1 and not bench.out_of_time and bench.cured_by(_joined(rest)):
+            if len(rest) > 1 and not context.out_of_time and context.cured_by(_joined(rest)):
                 needed = rest
         if needed[-1] in levels:
-            higher = (level for level in levels[:-1] if bench.cured_by(_joined([*needed[:-1], level])))
+            higher = (level for level in levels[:-1] if context.cured_by(_joined([*needed[:-1], level])))
             needed[-1] = next(higher, needed[-1])
         yield _joined(needed)
         return

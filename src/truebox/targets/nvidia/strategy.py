@@ -8,12 +8,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from truebox.builder import shortcuts
-from truebox.builder.exploring import add_shortcuts, repairs_in_time
 from truebox.builder.mixed import HARM_LEFT, kept_for, quantised, ranked_by_harm
 from truebox.builder.preparing import Prepared, Rewrites, prepare
 from truebox.builder.search import Attempt, Label, Search
+from truebox.builder.strategy import add_shortcuts, repairs_in_time
 from truebox.errors import BadInput, Crashed
-from truebox.pipeline.models import Planned
+from truebox.pipeline.models import OnnxModel
 from truebox.plan import Precision, Step
 from truebox.targets.interface import Support
 
@@ -24,36 +24,36 @@ _FLOATS: tuple[Precision, ...] = ("fp16", "fp32")
 _BATCH = 8
 
 
-def explore(search: Search, model: Planned, supports: list[Support]) -> None:
+def explore(search: Search, model: OnnxModel, supports: list[Support]) -> None:
     """TensorRT goes first: once anything has passed, a build that reaches the deadline is cut off."""
-    wishes, worker = search.wishes, search.lab.worker
+    options, worker = search.options, search.evaluator.worker
     names = sorted((support.runtime for support in supports), key=lambda name: name != "tensorrt")
-    prepared = worker.call(prepare, model, wishes, True, GPU)
-    floats = [precision for precision in _FLOATS if wishes.allows(precision) and not prepared.is_quantised]
+    prepared = worker.call(prepare, model, options, True, GPU)
+    floats = [precision for precision in _FLOATS if options.allows(precision) and not prepared.is_quantised]
     for name in names:
         _first_to_pass(search, prepared, name, floats)
     if search.best is None and floats:  # a rewrite may have harmed it
-        plain = worker.call(prepare, model, wishes, False)
+        plain = worker.call(prepare, model, options, False)
         for name in names:
             _first_to_pass(search, plain, name, floats[-1:], untuned=True)
         prepared = plain if search.best else prepared
-    if wishes.runtime and search.attempts and not any(attempt.trial for attempt in search.attempts):
+    if options.runtime and search.attempts and not any(attempt.trial for attempt in search.attempts):
         with suppress(BadInput, Crashed):  # if it is the GPU that is lacking, the build stops and says so
             if compiled := search.attempts[0].compiled:
-                search.lab.open(compiled)
-    if not floats and wishes.allows("int8") and "tensorrt" in names:
+                search.evaluator.open(compiled)
+    if not floats and options.allows("int8") and "tensorrt" in names:
         if prepared.is_quantised:
             search.attempt(Label("tensorrt", "int8"), _on(prepared, "tensorrt", "int8"))
         else:
             _try_int8(search, Label("tensorrt", "fp16"), _on(prepared, "tensorrt", "fp16"))
     _try_batches(search, prepared)
     add_shortcuts(search, prepared, shortcuts.BEFORE_INT8)
-    best = search.best if wishes.precision is None else None
+    best = search.best if options.precision is None else None
     if best and best.subject.plan.runtime == "tensorrt" and best.subject.plan.precision != "int8":
         _try_int8(search, best.label, best.subject)
 
 
-def _on(prepared: Prepared, runtime: str, precision: Precision) -> Planned:
+def _on(prepared: Prepared, runtime: str, precision: Precision) -> OnnxModel:
     """An engine for single images is built for just that."""
     single = runtime == "tensorrt" and prepared.subject.plan.batch_gears == (1,)
     return prepared.subject.but(runtime=runtime, precision=precision, options={"static_batch": True} if single else {})
@@ -72,10 +72,10 @@ def _first_to_pass(
             return
         mended = any(search.passed(other) and other.subject.plan.runtime == runtime for other in search.attempts)
         if not (mended or untuned):
-            _mend(search, attempt)
+            _repair(search, attempt)
 
 
-def _mend(search: Search, failed: Attempt) -> None:
+def _repair(search: Search, failed: Attempt) -> None:
     if failed.trial is None or failed.trial.verdict.verdict != "fail":
         return
     for phrase, subject in repairs_in_time(search, failed, search.deadline if search.best else math.inf):
@@ -83,20 +83,20 @@ def _mend(search: Search, failed: Attempt) -> None:
             return
 
 
-def _try_int8(search: Search, label: Label, floating: Planned) -> None:
+def _try_int8(search: Search, label: Label, floating: OnnxModel) -> None:
     """Each form is gated on the CPU first, which takes seconds. Only one that passes there is built."""
     name = str(label.in_int8())
     if search.best and not search.has_time(name, 2):
         return
     base = replace(floating, calibration=search.calibration)
-    passing: tuple[Label, Planned] | None = None
+    passing: tuple[Label, OnnxModel] | None = None
     with search.in_time(name):
         screened = Attempt(label.in_int8().then("tried on the CPU first"), quantised(base))
         try:
             for keep in _keeps(search, base):
                 subject = quantised(base, keep)
                 on_cpu = subject.but(runtime="onnxruntime", device=0, options={})
-                screened.trial = search.lab.trial(search.reference, on_cpu, doing=f"Trying {screened.name}")
+                screened.trial = search.evaluator.trial(search.reference, on_cpu, doing=f"Trying {screened.name}")
                 if screened.trial.verdict.verdict != "fail":
                     break
         except (BadInput, Crashed) as error:
@@ -109,7 +109,7 @@ def _try_int8(search: Search, label: Label, floating: Planned) -> None:
         search.attempt(*passing)
 
 
-def _keeps(search: Search, base: Planned) -> Iterator[tuple[str, ...]]:
+def _keeps(search: Search, base: OnnxModel) -> Iterator[tuple[str, ...]]:
     """The layers to leave in float: none, and then more and more of those that harm most."""
     yield ()
     groups = ranked_by_harm(search, base)
@@ -118,12 +118,12 @@ def _keeps(search: Search, base: Planned) -> Iterator[tuple[str, ...]]:
 
 def _try_batches(search: Search, prepared: Prepared) -> None:
     """A GPU is seldom filled by one image, so a graph with a fixed batch size is freed for this."""
-    best, wishes = search.best, search.wishes
-    if best is None or wishes.goal != "throughput" or wishes.batches:
+    best, options = search.best, search.options
+    if best is None or options.goal != "throughput" or options.batches:
         return
     plan = best.subject.plan
-    if not plan.recipe.preprocessing.has_fixed_canvas or (wishes.keep_io and not prepared.takes_batches):
+    if not plan.recipe.preprocessing.has_fixed_canvas or (options.keep_io and not prepared.takes_batches):
         return
-    options = {key: value for key, value in plan.options.items() if key != "static_batch"}
-    plan = (plan if prepared.takes_batches else plan.then("free-batch")).but(batch_gears=(1, _BATCH), options=options)
+    batched = {key: value for key, value in plan.options.items() if key != "static_batch"}
+    plan = (plan if prepared.takes_batches else plan.then("free-batch")).but(batch_gears=(1, _BATCH), options=batched)
     search.attempt(best.label.then(f"batch {_BATCH}"), replace(best.subject, plan=plan))

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from truebox.errors import Absent, Unavailable
+from truebox.errors import NoDevice, Unavailable
 from truebox.targets.nvidia.facts import Facts, gather
 
 TENSORRT_MAJORS = (10, 11)
@@ -35,7 +35,7 @@ def explain(runtime: str, failure: str, facts: Facts | None = None) -> Unavailab
     found = problems(runtime, facts, failure) or [Problem("unknown", failure, "Check that `nvidia-smi` runs.")]
     seen = f"This machine has {facts.cards[0]}, which {runtime} cannot use." if facts.cards else ""
     message, cure = (" ".join(dict.fromkeys(problem[part] for problem in found)) for part in (1, 2))
-    return (Unavailable if facts.cards else Absent)(f"{seen} {message}".strip(), cure)
+    return (Unavailable if facts.cards else NoDevice)(f"{seen} {message}".strip(), cure)
 
 
 def problems(runtime: str, facts: Facts, failure: str = "") -> list[Problem]:

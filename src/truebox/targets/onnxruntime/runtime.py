@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import onnxruntime as ort
 
-from truebox.errors import Refused
-from truebox.plan import Plan, Ran
+from truebox.errors import BackendError
+from truebox.plan import Plan, RuntimeInfo
 from truebox.targets import machine
 from truebox.targets.interface import Engine, Runtime, Support
 from truebox.tensors import Infer, Tensors, TensorSpec
@@ -63,15 +63,17 @@ class Session(Engine):
         try:
             self._session = ort.InferenceSession(model, options, providers, enable_fallback=0)
         except Exception as error:  # its errors share no narrower base
-            raise Refused(f"ONNX Runtime cannot load the graph: {gist(error)}", "Try `truebox inspect`.") from error
+            raise BackendError(
+                f"ONNX Runtime cannot load the graph: {gist(error)}", "Try `truebox inspect`."
+            ) from error
         self.inputs = tuple(map(_spec, self._session.get_inputs()))
         self.outputs = tuple(map(_spec, self._session.get_outputs()))
         self._names = [output.name for output in self.outputs]
 
     @property
-    def ran(self) -> Ran:
+    def ran(self) -> RuntimeInfo:
         precision = self._session.get_modelmeta().custom_metadata_map.get(PRECISION_KEY, "fp32")
-        return Ran("onnxruntime", "cpu", precision, ort.__version__)
+        return RuntimeInfo("onnxruntime", "cpu", precision, ort.__version__)
 
     def stream(self) -> Infer:
         return self._infer
@@ -80,7 +82,7 @@ class Session(Engine):
         try:
             return dict(zip(self._names, self._session.run(self._names, dict(inputs)), strict=True))
         except Exception as error:
-            raise Refused(f"ONNX Runtime failed: {gist(error)}") from error
+            raise BackendError(f"ONNX Runtime failed: {gist(error)}") from error
 
 
 def compile_reference(model: ir.Model) -> Infer:

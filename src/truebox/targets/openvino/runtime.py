@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import openvino as ov
 
-from truebox.errors import BadInput, Refused, Unavailable
-from truebox.plan import Plan, Precision, Ran
+from truebox.errors import BackendError, BadInput, Unavailable
+from truebox.plan import Plan, Precision, RuntimeInfo
 from truebox.targets import machine
 from truebox.targets.features import last_convolutions
 from truebox.targets.interface import Engine, Runtime, Support
@@ -50,7 +50,9 @@ class OpenVino(Runtime):
         try:
             ov.save_model(_core().read_model(graph_bytes(model)), folder / "model.xml", compress_to_fp16=False)
         except RuntimeError as error:
-            raise Refused(f"OpenVINO cannot convert the graph: {_gist(error)}", "Try `truebox inspect`.") from error
+            raise BackendError(
+                f"OpenVINO cannot convert the graph: {_gist(error)}", "Try `truebox inspect`."
+            ) from error
         return folder / "model.xml"
 
     def load(self, path: Path, plan: Plan) -> Engine:
@@ -62,11 +64,11 @@ class OpenVino(Runtime):
             )
         with path.open("rb") as file:  # OpenVINO goes by content, and its other formats can name files anywhere
             if not file.read(256).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
-                raise Refused(f"{path} is not an OpenVINO model.", "Give the .xml file that OpenVINO wrote.")
+                raise BackendError(f"{path} is not an OpenVINO model.", "Give the .xml file that OpenVINO wrote.")
         try:
             model = _core().read_model(path)
         except RuntimeError as error:
-            raise Refused(
+            raise BackendError(
                 f"OpenVINO cannot read {path}: {_gist(error)}", "An .xml model needs its .bin file beside it."
             ) from error
         weights = sum(op.get_byte_size() for op in model.get_ops() if op.get_type_name() == "Constant")
@@ -116,7 +118,7 @@ class _Engine(Engine):
         self._lock = threading.RLock()
 
     @property
-    def ran(self) -> Ran:
+    def ran(self) -> RuntimeInfo:
         compiled = next(iter(self._compiled.values()), None) or self._compile(())
         layers = Counter(
             _PRECISIONS.get(op.rt_info["runtimePrecision"].astype(str), "fp32")
@@ -125,9 +127,9 @@ class _Engine(Engine):
         )
         low = "bf16" if layers["bf16"] and self._float == "fp32" and not layers["int8"] else "int8"
         if not layers[low]:
-            return Ran("openvino", "cpu", self._float, self._version)
+            return RuntimeInfo("openvino", "cpu", self._float, self._version)
         detail = f"{layers[low]} of {layers.total()} layers; the rest in {self._float}"
-        return Ran("openvino", "cpu", low, self._version, detail)
+        return RuntimeInfo("openvino", "cpu", low, self._version, detail)
 
     def cache_in(self, folder: Path) -> None:
         self._config["CACHE_DIR"] = str(folder)
@@ -144,7 +146,7 @@ class _Engine(Engine):
             try:
                 outputs = request.infer(arrays, share_inputs=True, share_outputs=True).to_tuple()
             except RuntimeError as error:
-                raise Refused(f"OpenVINO failed: {_gist(error)}") from error
+                raise BackendError(f"OpenVINO failed: {_gist(error)}") from error
             return {spec.name: array for spec, array in zip(self.outputs, outputs, strict=True)}
 
         return infer
@@ -154,9 +156,9 @@ class _Engine(Engine):
         """OpenVINO would cast a wrong type, and run without a missing input, in silence."""
         array = inputs.get(spec.name)
         if array is None or array.dtype != spec.dtype:
-            raise Refused(f"The model needs the input {spec}, and got {'none' if array is None else array.dtype}.")
+            raise BackendError(f"The model needs the input {spec}, and got {'none' if array is None else array.dtype}.")
         if any(want not in (None, got) for want, got in zip(spec.shape, array.shape, strict=False)):
-            raise Refused(f"The model needs the input {spec}, and got {list(array.shape)}.")
+            raise BackendError(f"The model needs the input {spec}, and got {list(array.shape)}.")
         return array
 
     def _compile(self, shapes: _Shapes) -> Any:
@@ -170,7 +172,7 @@ class _Engine(Engine):
                     model.reshape({index: list(shape) for index, shape in enumerate(shapes)})
                 compiled = _core().compile_model(model, "CPU", self._config)
             except RuntimeError as error:
-                raise Refused(f"OpenVINO cannot compile the graph: {_gist(error)}") from error
+                raise BackendError(f"OpenVINO cannot compile the graph: {_gist(error)}") from error
             used = _PRECISIONS.get(compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name())
             if used != self._float:
                 raise Unavailable(f"OpenVINO was asked for {self._float} and chose {used}.", "Ask for fp32.")

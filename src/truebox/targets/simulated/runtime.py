@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from truebox.plan import Plan, Ran
+from truebox.plan import Plan, RuntimeInfo
 from truebox.targets import machine
 from truebox.targets.interface import Engine, Support
 from truebox.targets.onnxruntime.runtime import OnnxRuntime, Session
@@ -43,5 +43,5 @@ class _Rounded(Session):
         self._precision = plan.precision
 
     @property
-    def ran(self) -> Ran:
+    def ran(self) -> RuntimeInfo:
         return replace(super().ran, runtime="simulated", precision=self._precision, detail="a simulation, not a device")

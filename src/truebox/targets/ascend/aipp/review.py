@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from truebox.errors import BadInput
-from truebox.targets.ascend.aipp import schema, sent, simulator
+from truebox.targets.ascend.aipp import input_buffer, schema, simulator
 from truebox.targets.ascend.aipp.camera import Camera, colours_named
 from truebox.targets.ascend.aipp.file import AippFile, Op
 from truebox.targets.ascend.aipp.lint import Finding, lint
@@ -65,8 +65,8 @@ def review(
     if is_bytes:
         size = needs.size or (simulator.source_size(op, (0, 0)) if all(op.of(schema.SOURCE)) else None)
         if needs.camera and needs.camera.input_format is None:
-            findings.append(sent.floats(op, size, f"The frames are {needs.camera.format}"))
-        findings += sent.in_dump(dump, op, size) if dump else []
+            findings.append(input_buffer.floats(op, size, f"The frames are {needs.camera.format}"))
+        findings += input_buffer.in_dump(dump, op, size) if dump else []
     left = [finding for finding in lint(file) if not _is_settled(finding, block, compared)]
     return Review((*findings, *found, *left), file, block, camera)
 

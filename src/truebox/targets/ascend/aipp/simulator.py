@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from truebox.errors import Refused
+from truebox.errors import BackendError
 from truebox.targets.ascend.aipp import schema
 from truebox.targets.ascend.aipp.camera import Camera
 from truebox.targets.ascend.aipp.file import Op
@@ -60,7 +60,7 @@ def shoot(op: Op, camera: Camera, canvases: Array) -> Array:
     """The frames in which a host sends these canvases: each lies in the crop window, less what AIPP pads itself."""
     size = canvases.shape[1], canvases.shape[2]
     if problem := misfit(op, size):
-        raise Refused(problem, "`truebox aipp check` names the fields.")
+        raise BackendError(problem, "`truebox aipp check` names the fields.")
     (top, left, height, width), (above, _, before, _) = window(op, size), margins(op)
     pictures = canvases[:, above : above + height, before : before + width]
     source = source_size(op, size)
@@ -91,7 +91,7 @@ def unpack(op: Op, frames: Array, size: Size) -> Array:
     """Swaps and crops, to uint8 [batch, channels, height, width]. Each U and V is repeated for its four pixels."""
     count, (height, width), needed = len(frames), source_size(op, size), frame_bytes(op, size)
     if frames.dtype != np.uint8 or frames.size != count * needed:
-        raise Refused(
+        raise BackendError(
             f"AIPP takes {needed:,} bytes for each image ({op['input_format']}, {height}x{width}), "
             f"and was sent {frames.size // count:,} {frames.dtype} values."
         )

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from truebox.errors import BadInput, Refused
-from truebox.feeding import image_tensor
+from truebox.errors import BackendError, BadInput
 from truebox.overrides import Overrides
 from truebox.plan import Plan
+from truebox.preprocess import image_tensor
 from truebox.recipe import Preprocessing
 from truebox.targets.ascend.aipp import schema, simulator
 from truebox.targets.ascend.aipp.camera import Camera
@@ -23,7 +23,7 @@ from truebox.tensors import Array
 _CHECK = "`truebox aipp check` names the fields."
 
 
-class Frames:
+class AippPreprocessor:
     """An engine that has AIPP built in is handed the frames. In front of any other, AIPP is simulated."""
 
     def __init__(self, plan: Plan, pre: Preprocessing, engine: Engine) -> None:
@@ -33,11 +33,11 @@ class Frames:
         self._dtype = engine.inputs[names.index(pre.tensor)].dtype
         if self._camera.input_format not in (None, self._op["input_format"]):
             problem = f"The frames are {self._camera.format}, but in the AIPP file {self._op.said('input_format')}."
-            raise Refused(problem, _CHECK)
+            raise BackendError(problem, _CHECK)
         if self._op["input_format"] == schema.GREY and not self._built_in:
-            raise Refused("AIPP makes one channel of a grey frame, and the model takes three.", _CHECK)
+            raise BackendError("AIPP makes one channel of a grey frame, and the model takes three.", _CHECK)
         if pre.size and pre.has_fixed_canvas and (problem_of_size := simulator.misfit(self._op, pre.size)):
-            raise Refused(problem_of_size, _CHECK)
+            raise BackendError(problem_of_size, _CHECK)
 
     def __str__(self) -> str:
         return f"{'' if self._built_in else 'simulated '}AIPP on {self._camera}"
@@ -62,8 +62,8 @@ class AippStages:
     def attach(self, plan: Plan, overrides: Overrides) -> tuple[Plan, tuple[str, ...]]:
         return with_aipp(plan, overrides)
 
-    def open(self, plan: Plan, pre: Preprocessing, engine: Engine) -> Frames:
-        return Frames(plan, pre, engine)
+    def open(self, plan: Plan, pre: Preprocessing, engine: Engine) -> AippPreprocessor:
+        return AippPreprocessor(plan, pre, engine)
 
     def camera(self, plan: Plan, pre: Preprocessing, inputs: Sequence[str]) -> tuple[str, Callable[[Array], Array]]:
         op = runnable_on(parse(plan.aipp or ""), inputs, pre.tensor)

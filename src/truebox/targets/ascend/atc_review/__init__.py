@@ -5,14 +5,14 @@ from __future__ import annotations
 from pathlib import Path
 
 from truebox.errors import Unavailable
-from truebox.pipeline.models import Planned
+from truebox.pipeline.models import OnnxModel
 from truebox.targets import support_of
 from truebox.targets.ascend import chips
 from truebox.targets.ascend.atc_review import against_model, flags
 from truebox.targets.ascend.atc_review.flags import Finding
 
 
-def review(command: str, model: Planned, soc: str | None, folder: Path) -> list[Finding]:
+def review(command: str, model: OnnxModel, soc: str | None, folder: Path) -> list[Finding]:
     """The gravest first. `folder` is where the command would be run."""
     given, findings = flags.read(command)
     try:

@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from truebox.errors import BadInput, Declined, Refused
+from truebox.errors import BackendError, BadInput, NotApplicable
 from truebox.graph import edit, tracing
 from truebox.graph.draft import Draft
 from truebox.graph.signature import Signature, signature_of
-from truebox.pipeline.models import Planned
+from truebox.pipeline.models import OnnxModel
 from truebox.recipe import Grid, Recipe
 from truebox.targets.ascend.aipp import simulator
 from truebox.targets.ascend.aipp.file import read
@@ -25,7 +25,7 @@ Size = tuple[int, int]
 _MOST_BATCH, _MOST_SIDE, _MOST_TRIED = 4, 2048, 4  # a baked shape shows at any other, so larger ones are not run
 
 
-def review(given: Flags, model: Planned, folder: Path) -> Iterator[Finding]:
+def review(given: Flags, model: OnnxModel, folder: Path) -> Iterator[Finding]:
     draft, _ = model.draft()
     signature, pre = signature_of(draft.model), draft.recipe.preprocessing
     if given.get("model") and Path(given["model"]).name != model.path.name:
@@ -127,7 +127,7 @@ def _failure(draft: Draft, batch: int, size: Size) -> str | None:
         tracing.declare_inputs(model, inputs)
         edit.tidy(model)
         outputs = draft.compile(model)(inputs)
-    except (Refused, Declined) as error:
+    except (BackendError, NotApplicable) as error:
         return error.message.rstrip(".") + "."
     batched = [
         spec.name for spec in signature_of(draft.model).outputs if spec.shape[:1] == (tracing.declared_batch(draft),)

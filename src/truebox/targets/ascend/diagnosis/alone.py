@@ -32,9 +32,9 @@ class Linted:
     def to_json(self) -> dict[str, Any]:
         """The keys of `diagnose`. An error is a confirmed cause, and a warning one that is not."""
         from truebox.gate.verdict import Verdict
-        from truebox.plan import Ran
+        from truebox.plan import RuntimeInfo
 
-        verdict = Verdict("pass", None, None, None, 0, 0, (), Ran("nothing"), Ran("nothing"))
+        verdict = Verdict("pass", None, None, None, 0, 0, (), RuntimeInfo("nothing"), RuntimeInfo("nothing"))
         verdict = verdict.failing("aipp", *(finding.problem for finding in self.review.errors))
         causes = [
             {"kind": f.kind, "confirmed": f.certain, "evidence": f.problem, "nodes": [], "repair": f.repair}

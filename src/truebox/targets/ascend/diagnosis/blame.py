@@ -5,24 +5,28 @@ from __future__ import annotations
 from dataclasses import replace
 
 from truebox.diagnosis.result import Diagnosis
-from truebox.pipeline.models import Compiled, Planned
-from truebox.subjects.models import Resolved
+from truebox.pipeline.models import NativeModel, OnnxModel
+from truebox.subjects.models import LoadedSubject
 from truebox.targets.ascend.aipp.camera import Camera
 from truebox.targets.ascend.aipp.file import parse
 from truebox.targets.ascend.diagnosis.check import Check
 from truebox.targets.ascend.diagnosis.model import behind_aipp
-from truebox.trial.lab import Lab, Trial
+from truebox.trial.evaluator import Evaluator, Trial
 
 _FIX = "The fault is in front of the model. `truebox aipp check --fix` corrects an AIPP file; then convert again."
 
 
-def blame_aipp(lab: Lab, reference: Resolved, candidate: Resolved, trial: Trial, fix: bool) -> Diagnosis | None:
+def blame_aipp(
+    evaluator: Evaluator, reference: LoadedSubject, candidate: LoadedSubject, trial: Trial, fix: bool
+) -> Diagnosis | None:
     """None unless the candidate's file also breaks the reference, when it is simulated in front of that."""
     subject = candidate.subject
-    if not (isinstance(subject, Planned | Compiled) and subject.plan.aipp and isinstance(reference.subject, Planned)):
+    if not (
+        isinstance(subject, OnnxModel | NativeModel) and subject.plan.aipp and isinstance(reference.subject, OnnxModel)
+    ):
         return None
     plan = subject.plan
-    job = Check(lab, behind_aipp(reference), plan.recipe.preprocessing.size, ())
+    job = Check(evaluator, behind_aipp(reference), plan.recipe.preprocessing.size, ())
     causes = job.run(parse(plan.aipp or ""), Camera.parse(plan.camera) if plan.camera else None, None, None).causes
     causes = tuple(replace(cause, evidence=f"{cause.evidence} AIPP was simulated on the CPU.") for cause in causes)
     return Diagnosis(trial, causes, fix_note=_FIX if fix else None) if causes else None

@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from truebox.diagnosis.result import Cause, Diagnosis
-from truebox.errors import BadInput, Declined, Failure
-from truebox.gate.verdict import Observed, Verdict
+from truebox.errors import BadInput, Failure, NotApplicable
+from truebox.gate.verdict import Predictions, Verdict
 from truebox.outputs import kinds
 from truebox.outputs.guard import writing
-from truebox.plan import Ran
+from truebox.plan import RuntimeInfo
 from truebox.targets.ascend.aipp import schema, simulator
 from truebox.targets.ascend.aipp.camera import Camera
 from truebox.targets.ascend.aipp.file import AippFile
@@ -21,7 +21,7 @@ from truebox.targets.ascend.aipp.mistakes import Needs
 from truebox.targets.ascend.aipp.review import Review, review
 from truebox.targets.ascend.aipp.writing import require_possible, write
 from truebox.targets.ascend.diagnosis.model import Model
-from truebox.trial.lab import Lab, Trial
+from truebox.trial.evaluator import Evaluator, Trial
 from truebox.trial.resizing import resized
 
 _SIMULATED = "AIPP was simulated on the CPU, and the graph ran in float: this proves the file, and not the .om."
@@ -33,10 +33,12 @@ class Check:
     A wrong range or colour standard moves scores by little, so a sample of images may pass with it.
     """
 
-    def __init__(self, lab: Lab, model: Model, size: tuple[int, int] | None, batches: Sequence[int]) -> None:
-        self.lab, self.model, self.batches = lab, model, tuple(batches)
+    def __init__(
+        self, evaluator: Evaluator, model: Model, size: tuple[int, int] | None, batches: Sequence[int]
+    ) -> None:
+        self.evaluator, self.model, self.batches = evaluator, model, tuple(batches)
         self.notes = list(model.resolved.notes)
-        self.trusted = self.tried = resized(lab, model.planned, size, self.notes)
+        self.trusted = self.tried = resized(evaluator, model.planned, size, self.notes)
         self.pre = model.pre.but(size=size or model.pre.size)
         self.findings: list[Finding] = []
         fixed_batch = next(iter(model.inputs[model.rank].shape), None)
@@ -46,7 +48,7 @@ class Check:
                 f"The graph's batch is fixed at {fixed_batch}, and was freed for this check. ATC's gears need the "
                 "same, which `truebox build --runtime ascend --batch` does."
             )
-        self._reference: Observed | None = None
+        self._reference: Predictions | None = None
 
     def run(self, file: AippFile, camera: Camera | None, dump: Path | None, output: Path | None) -> Diagnosis:
         pre, model = self.pre, self.model
@@ -145,11 +147,11 @@ class Check:
     def _trial(self, file: AippFile, camera: Camera, batches: Sequence[int]) -> Trial:
         if self._reference is None:
             trusted = replace(self.model.resolved, subject=self.trusted, notes=())
-            self._reference = self.lab.observe(trusted, doing="Running the reference")
+            self._reference = self.evaluator.observe(trusted, doing="Running the reference")
         plain = self.tried if batches else self.trusted
         try:
-            return self.lab.trial(self._reference, plain.but(aipp=file.portable, camera=str(camera)), batches)
-        except Declined as error:
+            return self.evaluator.trial(self._reference, plain.but(aipp=file.portable, camera=str(camera)), batches)
+        except NotApplicable as error:
             raise BadInput(f"The model cannot be given other batch sizes. {error.message}", error.hint) from None
         except BadInput as error:
             trial = self._not_run()
@@ -159,7 +161,7 @@ class Check:
             return replace(trial, verdict=verdict)
 
     def _not_run(self) -> Trial:
-        nothing = Observed([], Ran("nothing"))
+        nothing = Predictions([], RuntimeInfo("nothing"))
         trusted = self._reference.pick(()) if self._reference else nothing
         recipe = self.model.resolved.recipe_sentence
         verdict = Verdict("inconclusive", None, None, None, 0, 0, (), trusted.ran, nothing.ran, recipe=recipe)

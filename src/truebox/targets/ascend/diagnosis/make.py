@@ -20,7 +20,7 @@ from truebox.targets.ascend.aipp.camera import Camera
 from truebox.targets.ascend.aipp.file import parse
 from truebox.targets.ascend.aipp.writing import write
 from truebox.targets.ascend.diagnosis.model import behind_aipp
-from truebox.trial.lab import Lab
+from truebox.trial.evaluator import Evaluator
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def _make(
 ) -> Made:
     with ExitStack() as stack:
         if images:
-            resolved = stack.enter_context(Lab(images, Rules(), MOST_IMAGES)).resolve(written, overrides)
+            resolved = stack.enter_context(Evaluator(images, Rules(), MOST_IMAGES)).resolve(written, overrides)
         else:
             resolved = resolve(written, overrides, (), stack.enter_context(Worker()))
         model = behind_aipp(resolved)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 from truebox.errors import BadInput
 from truebox.graph.scaling import FOR_BYTES, input_gain
-from truebox.pipeline.models import Planned, read_graph
+from truebox.pipeline.models import OnnxModel, read_graph
 from truebox.recipe import Preprocessing
-from truebox.subjects.models import Resolved
+from truebox.subjects.models import LoadedSubject
 from truebox.targets.ascend.aipp.writing import takes_raw_pixels
 from truebox.tensors import TensorSpec
 
@@ -17,8 +17,8 @@ from truebox.tensors import TensorSpec
 class Model:
     """An ONNX file. `scales_itself` says that the graph normalises its own input."""
 
-    resolved: Resolved
-    planned: Planned
+    resolved: LoadedSubject
+    planned: OnnxModel
     inputs: tuple[TensorSpec, ...]
     scales_itself: bool
 
@@ -31,10 +31,10 @@ class Model:
         return [spec.name for spec in self.inputs].index(self.pre.tensor)
 
 
-def behind_aipp(resolved: Resolved) -> Model:
+def behind_aipp(resolved: LoadedSubject) -> Model:
     """AIPP does what the recipe says, so a recipe that normalises what the graph does too is refused."""
     planned = resolved.subject
-    if not isinstance(planned, Planned) or resolved.signature is None:
+    if not isinstance(planned, OnnxModel) or resolved.signature is None:
         raise BadInput(f"{resolved.label} is not an ONNX model.", "Give the ONNX file that ATC converts.")
     recipe, notes = planned.plan.recipe, list(resolved.notes)
     pre, inputs = recipe.preprocessing, resolved.signature.inputs

@@ -8,19 +8,19 @@ from truebox.diagnosis.case import Case
 from truebox.diagnosis.fixing import is_native
 from truebox.diagnosis.result import Diagnosis
 from truebox.errors import BadInput
-from truebox.pipeline.models import Compiled, Planned
+from truebox.pipeline.models import NativeModel, OnnxModel
 from truebox.pipeline.subject import Subject
-from truebox.repair.bench import Bench
-from truebox.subjects.models import Resolved
+from truebox.repair.context import RepairContext
+from truebox.subjects.models import LoadedSubject
 from truebox.targets.nvidia.diagnosis.findings import conclude
-from truebox.targets.nvidia.diagnosis.rebuild_search import Climb, climb_from
+from truebox.targets.nvidia.diagnosis.rebuild_search import RebuildSearch, search_rebuilds
 from truebox.targets.nvidia.diagnosis.rebuilding import rebuilds
 from truebox.targets.nvidia.tensorrt.trtexec import Command, parse
 
 
-def check_trtexec(command: str, reference: Resolved, candidate: Resolved) -> None:
+def check_trtexec(command: str, reference: LoadedSubject, candidate: LoadedSubject) -> None:
     parse(command)
-    if not (_is_engine(candidate.subject) and isinstance(reference.subject, Planned)):
+    if not (_is_engine(candidate.subject) and isinstance(reference.subject, OnnxModel)):
         raise BadInput(
             "--trtexec says how an engine was built from an ONNX file.",
             "Give that file as the reference, and the engine as the candidate.",
@@ -42,16 +42,16 @@ def diagnose_engine(case: Case) -> Diagnosis | None:
 
 
 def _is_engine(subject: Subject) -> bool:
-    return isinstance(subject, Compiled) and subject.plan.runtime == "tensorrt"
+    return isinstance(subject, NativeModel) and subject.plan.runtime == "tensorrt"
 
 
-def _climb(case: Case, command: Command | None) -> Climb | None:
+def _climb(case: Case, command: Command | None) -> RebuildSearch | None:
     reference, candidate = case.reference.subject, case.sides[1].subject
     same_tensors = case.output is None or is_native(case.output)
-    if isinstance(candidate, Planned) and candidate.plan.runtime == "tensorrt":
-        is_sound = Bench(case.setup, candidate).graph_is_sound
-        return climb_from(case.setup, candidate, [candidate], same_tensors) if is_sound else None
-    if not (isinstance(candidate, Compiled) and _is_engine(candidate) and isinstance(reference, Planned)):
+    if isinstance(candidate, OnnxModel) and candidate.plan.runtime == "tensorrt":
+        is_sound = RepairContext(case.setup, candidate).graph_is_sound
+        return search_rebuilds(case.setup, candidate, [candidate], same_tensors) if is_sound else None
+    if not (isinstance(candidate, NativeModel) and _is_engine(candidate) and isinstance(reference, OnnxModel)):
         return None
-    starts = list(rebuilds(case.lab, reference, candidate, command))
-    return climb_from(case.setup, candidate, starts, same_tensors) if starts else None
+    starts = list(rebuilds(case.evaluator, reference, candidate, command))
+    return search_rebuilds(case.setup, candidate, starts, same_tensors) if starts else None

@@ -17,15 +17,15 @@ from truebox.graph.local_paths import remove_paths
 from truebox.graph.signature import signature_of
 from truebox.outputs import kinds
 from truebox.outputs.guard import writing
-from truebox.pipeline.models import Planned, read_graph
-from truebox.repair.bench import Setup, scratch_file
-from truebox.subjects.models import Resolved
-from truebox.targets.nvidia.diagnosis.rebuild_search import Built, Climb
+from truebox.pipeline.models import OnnxModel, read_graph
+from truebox.repair.context import RepairSetup, scratch_file
+from truebox.subjects.models import LoadedSubject
+from truebox.targets.nvidia.diagnosis.rebuild_search import Rebuild, RebuildSearch
 from truebox.targets.nvidia.diagnosis.reduce import Part, smallest_fault
 from truebox.targets.nvidia.tensorrt import trtexec
 from truebox.targets.nvidia.tensorrt.lowering import lowered
 from truebox.targets.nvidia.tensorrt.options import Options, Profile, profile_of
-from truebox.trial.lab import Trial
+from truebox.trial.evaluator import Trial
 
 _PAPERS_TITLE = "# An engine repaired by truebox"
 _REBUILD = "Build it again from the reference."
@@ -36,9 +36,14 @@ _NO_INPUTS = (
 
 
 def conclude(
-    setup: Setup, trial: Trial, climb: Climb, candidate: Resolved, output: Path | None, command: trtexec.Command | None
+    setup: RepairSetup,
+    trial: Trial,
+    climb: RebuildSearch,
+    candidate: LoadedSubject,
+    output: Path | None,
+    command: trtexec.Command | None,
 ) -> Diagnosis:
-    lab, chosen, fixed, note = setup.lab, next(iter(climb.passing), None), None, None
+    evaluator, chosen, fixed, note = setup.evaluator, next(iter(climb.passing), None), None, None
     if output:
         note = "No repair was found that passes the gate."
         for built in climb.passing:
@@ -49,12 +54,12 @@ def conclude(
     part = None
     if climb.start:
         batch = min(setup.batches) if climb.symptom == "batch-differs" else 1
-        part = smallest_fault(lab, climb.start.subject, lab.sample.pick(setup.indices), batch)
+        part = smallest_fault(evaluator, climb.start.subject, evaluator.sample.pick(setup.indices), batch)
 
     graph, line, shared_line = None, None, None
     if chosen:
-        is_ours = chosen.subject.path.is_relative_to(lab.scratch)
-        graph, profile = lab.worker.call(_handed_over, chosen.subject, scratch_file(lab), is_ours)
+        is_ours = chosen.subject.path.is_relative_to(evaluator.scratch)
+        graph, profile = evaluator.worker.call(_handed_over, chosen.subject, scratch_file(evaluator), is_ours)
         source = papers_of(output or Path("good.engine")) / "model.onnx" if graph else chosen.subject.path
         saved = output if output and is_native(output) else "good.engine"
         line = trtexec.line(source, chosen.subject.plan, profile, f"--saveEngine={saved}")
@@ -76,12 +81,12 @@ def conclude(
     return Diagnosis(trial, (cause,), fixed=fixed, fix_note=note, ladder=ladder)
 
 
-def _slowdown(climb: Climb, chosen: Built | None) -> float | None:
+def _slowdown(climb: RebuildSearch, chosen: Rebuild | None) -> float | None:
     before = climb.start and climb.start.milliseconds
     return chosen.milliseconds / before if before and chosen and chosen.milliseconds else None
 
 
-def _rung(built: Built, chosen: bool) -> Rung:
+def _rung(built: Rebuild, chosen: bool) -> Rung:
     name = built.change.repair if built.change else f"As it is, in {built.subject.plan.precision}."
     return Rung(
         name,
@@ -93,22 +98,26 @@ def _rung(built: Built, chosen: bool) -> Rung:
 
 
 def _cause(
-    trial: Trial, climb: Climb, chosen: Built | None, part: Part | None, command: trtexec.Command | None
+    trial: Trial, climb: RebuildSearch, chosen: Rebuild | None, part: Part | None, command: trtexec.Command | None
 ) -> Cause:
     unfollowed = f" The rebuild could not follow {', '.join(command.ignored)}." if command and command.ignored else ""
     if climb.start is None:
         if trial.verdict.candidate.precision == "int8" or (command and command.int8):
             evidence = "The engine was calibrated for int8 as it was built. Rebuilt without that, it passes."
             return Cause("int8-collapse", False, evidence + unfollowed, (), "Let `truebox build` quantise it.")
-        others = "or by a choice of kernels that was not made again." + " Say how with --trtexec." * (command is None)
-        evidence = f"Rebuilt from the reference, it passes. So it came of another graph, with other options, {others}"
+        evidence = (
+            "Rebuilt from the reference, it passes. So the engine was built from another graph or with other options, "
+            "or TensorRT chose other kernels this time."
+        )
+        if command is None:
+            evidence += " Say how it was built with --trtexec."
         return Cause("backend-miscompile", False, evidence + unfollowed, (), _REBUILD)
     again = "fails in the same way" if climb.reproduced else "fails too, though not in the same way"
     evidence = f"The graph is sound on ONNX Runtime, and an engine rebuilt from it {again}.{unfollowed}"
     change, nodes = chosen.change if chosen else None, part.nodes if part else ()
     if chosen is None or change is None or chosen.verdict is None:
         repair = "Try another release of TensorRT, or --runtime onnxruntime-cuda."
-        return Cause("backend-miscompile", False, f"{evidence} No rung of the ladder cures it.", nodes, repair)
+        return Cause("backend-miscompile", False, f"{evidence} None of the known repairs cures it.", nodes, repair)
     evidence = f"{change.finding} {evidence} With the repair, the gate passes at {chosen.verdict.agreement:.2f}."
     if slowdown := _slowdown(climb, chosen):
         evidence += f" The repaired engine takes {slowdown:.2f} times as long."
@@ -117,7 +126,7 @@ def _cause(
     return Cause(change.kind, climb.reproduced, evidence, named, change.repair)
 
 
-def _write_engine(setup: Setup, built: Built, candidate: Resolved, output: Path) -> tuple[bool, str]:
+def _write_engine(setup: RepairSetup, built: Rebuild, candidate: LoadedSubject, output: Path) -> tuple[bool, str]:
     """A plain engine is proven as it will be read: with none of the plan that built it."""
     compiled, is_plain, single = built.compiled, is_native(output), False
     assert compiled is not None
@@ -128,16 +137,16 @@ def _write_engine(setup: Setup, built: Built, candidate: Resolved, output: Path)
         verdict = on_unseen_images(replace(setup, batches=()) if single else setup, compiled)
         if not verdict:
             return False, f"The repair did not pass on the images that the search did not use. {verdict.reasons[0]}"
-        what = write(compiled, candidate, verdict, output, setup.lab.worker)
+        what = write(compiled, candidate, verdict, output, setup.evaluator.worker)
     except TrueboxError as error:
         return False, f"The repair could not be written. {error}"
     return True, (
         f"The repaired {what} passes, with agreement {verdict.agreement:.3f} on "
-        f"{verdict.images} images that the search did not use.{' It takes one image at a time.' * single}"
+        f"{verdict.images} images that the search did not use.{' It takes one image at a time.' if single else ''}"
     )
 
 
-def _handed_over(subject: Planned, path: Path, rewritten: bool) -> tuple[Path | None, Profile]:
+def _handed_over(subject: OnnxModel, path: Path, rewritten: bool) -> tuple[Path | None, Profile]:
     """The graph that TensorRT is handed, if that is not the file as it is, and the profile."""
     model = lowered(subject.draft()[0].model, subject.plan)
     profile = profile_of(signature_of(model).inputs, subject.plan)

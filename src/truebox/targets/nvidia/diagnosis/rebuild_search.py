@@ -1,4 +1,4 @@
-"""Reproduces an engine's failure, tries every rung of the ladder on it, and races the engines that pass."""
+"""Reproduces an engine's failure, tries every repair on it, and races the engines that pass."""
 
 from __future__ import annotations
 
@@ -13,56 +13,58 @@ from truebox import progress
 from truebox.errors import TrueboxError
 from truebox.gate.verdict import Verdict
 from truebox.media.sources import Item
-from truebox.pipeline.models import Compiled, Planned
+from truebox.pipeline.models import NativeModel, OnnxModel
 from truebox.pipeline.subject import Subject
-from truebox.repair.bench import Bench, Setup, scratch_file
 from truebox.repair.change import Change, changed_plan
+from truebox.repair.context import RepairContext, RepairSetup, scratch_file
 from truebox.repair.distance import distance
-from truebox.repair.rungs import in_order
+from truebox.repair.fixes import in_order
 from truebox.targets.nvidia.repairs import REBUILD_FIXES
 
 _BLIND, _ALIKE = 0.85, 0.6
 _ROUNDS, _LAP_SECONDS = 7, 0.02
 _CLEARLY_FASTER = 1.05
-"""What a later rung must gain over an earlier one."""
+"""What a later repair must gain over an earlier one."""
 
 
 @dataclass(eq=False)
-class Built:
+class Rebuild:
     """One engine. `change` is None for a plain rebuild, and `verdict` for one that failed before the whole gate."""
 
-    subject: Planned
+    subject: OnnxModel
     change: Change | None = None
-    compiled: Compiled | None = None
+    compiled: NativeModel | None = None
     verdict: Verdict | None = None
     agreement: float | None = None
     milliseconds: float | None = None
 
 
 @dataclass
-class Climb:
+class RebuildSearch:
     """`start` is the rebuild that fails, if one does, and `reproduced` says that it fails as the candidate does."""
 
-    start: Built | None = None
+    start: Rebuild | None = None
     reproduced: bool = False
     symptom: str = "none"
-    tried: list[Built] = field(default_factory=list)
+    tried: list[Rebuild] = field(default_factory=list)
 
     @property
-    def passing(self) -> list[Built]:
+    def passing(self) -> list[Rebuild]:
         """The fastest first."""
         passed = [built for built in self.tried if built.verdict]
         return sorted(passed, key=lambda b: (b.milliseconds or np.inf) * _CLEARLY_FASTER ** passed.index(b))
 
 
-def climb_from(setup: Setup, candidate: Subject, starts: Iterable[Planned], same_tensors: bool) -> Climb:
+def search_rebuilds(
+    setup: RepairSetup, candidate: Subject, starts: Iterable[OnnxModel], same_tensors: bool
+) -> RebuildSearch:
     """With `same_tensors`, a repair may not change the inputs or outputs."""
-    climb = Climb()
+    climb = RebuildSearch()
     for subject in starts:
-        if (built := _gated(setup, Built(subject))).verdict:
+        if (built := _gated(setup, Rebuild(subject))).verdict:
             climb.tried.append(built)
         elif subject is candidate or _fails_alike(setup, candidate, subject):
-            climb = Climb(built, reproduced=True)
+            climb = RebuildSearch(built, reproduced=True)
             break
         else:
             climb.start = climb.start or built
@@ -70,31 +72,31 @@ def climb_from(setup: Setup, candidate: Subject, starts: Iterable[Planned], same
         climb.start = None
     if climb.start is None:
         return climb
-    bench = Bench(setup, climb.start.subject)
-    climb.symptom = bench.reading.symptom
-    for change in in_order(REBUILD_FIXES, bench):
+    context = RepairContext(setup, climb.start.subject)
+    climb.symptom = context.reading.symptom
+    for change in in_order(REBUILD_FIXES, context):
         if same_tensors and any(step.name == "host-nms" for step in change.steps):
             continue
         with progress.task(f"Trying: {change.repair}"):
-            built = Built(changed_plan(bench.subject, [change]), change)
-            built.agreement = bench.read(change, setup.more).agreement
-            climb.tried.append(_gated(setup, built) if bench.cured_by(change) else built)
+            built = Rebuild(changed_plan(context.subject, [change]), change)
+            built.agreement = context.read(change, setup.more).agreement
+            climb.tried.append(_gated(setup, built) if context.cured_by(change) else built)
     if (passing := climb.passing) and not _timed(setup, [climb.start, *passing]):
         _timed(setup, passing)  # an engine that is wrong may not run at all
     return climb
 
 
-def _gated(setup: Setup, built: Built) -> Built:
-    lab = setup.lab
+def _gated(setup: RepairSetup, built: Rebuild) -> Rebuild:
+    evaluator = setup.evaluator
     with suppress(TrueboxError):
         with progress.task("Building an engine"):
-            built.compiled = lab.worker.call(built.subject.compile, scratch_file(lab).parent)
-        built.verdict = lab.trial(setup.reference, built.compiled, setup.batches, "Trying an engine").verdict
+            built.compiled = evaluator.worker.call(built.subject.compile, scratch_file(evaluator).parent)
+        built.verdict = evaluator.trial(setup.reference, built.compiled, setup.batches, "Trying an engine").verdict
         built.agreement = built.verdict.agreement
     return built
 
 
-def _fails_alike(setup: Setup, candidate: Subject, rebuilt: Planned) -> bool:
+def _fails_alike(setup: RepairSetup, candidate: Subject, rebuilt: OnnxModel) -> bool:
     """A rebuild can fail for a reason of its own, which says nothing of the candidate's."""
     theirs, ours = setup.read(candidate), setup.read(rebuilt)
     if theirs.symptom != "none" or ours.symptom != "none":
@@ -102,23 +104,23 @@ def _fails_alike(setup: Setup, candidate: Subject, rebuilt: Planned) -> bool:
     if min(theirs.loss, ours.loss) >= _BLIND:
         return True
     one, other = (setup.observe(side, setup.indices) for side in (candidate, rebuilt))
-    return distance(one, other, setup.lab.rules.conf) <= _ALIKE * theirs.loss
+    return distance(one, other, setup.evaluator.rules.conf) <= _ALIKE * theirs.loss
 
 
-def _timed(setup: Setup, engines: Sequence[Built]) -> bool:
-    lab = setup.lab
+def _timed(setup: RepairSetup, engines: Sequence[Rebuild]) -> bool:
+    evaluator = setup.evaluator
     if not all(built.compiled for built in engines):
         return False
     with suppress(TrueboxError), progress.task("Timing the engines"):
-        item, batch = lab.sample.pick(setup.indices)[0], max(setup.batches, default=1)
-        times = lab.worker.call(_race, [built.compiled for built in engines], item, batch)
+        item, batch = evaluator.sample.pick(setup.indices)[0], max(setup.batches, default=1)
+        times = evaluator.worker.call(_race, [built.compiled for built in engines], item, batch)
         for built, milliseconds in zip(engines, times, strict=True):
             built.milliseconds = milliseconds
         return True
     return False
 
 
-def _race(engines: Sequence[Compiled], item: Item, batch: int) -> list[float]:
+def _race(engines: Sequence[NativeModel], item: Item, batch: int) -> list[float]:
     """Milliseconds an image, with the copies: each one's best lap, of several taken in turns."""
     with ExitStack() as stack:
         runners = []

@@ -7,20 +7,22 @@ from typing import Any
 
 from truebox.errors import BadInput
 from truebox.graph.signature import signature_of
-from truebox.pipeline.models import Compiled, Planned, read_graph
+from truebox.pipeline.models import NativeModel, OnnxModel, read_graph
 from truebox.pipeline.pipeline import Pipeline
-from truebox.plan import Precision, Ran
+from truebox.plan import Precision, RuntimeInfo
 from truebox.targets.nvidia.precision import precision_of
 from truebox.targets.nvidia.tensorrt import profile_in
 from truebox.targets.nvidia.tensorrt.trtexec import Command
 from truebox.targets.nvidia.trouble import major
 from truebox.tensors import TensorSpec
-from truebox.trial.lab import Lab
+from truebox.trial.evaluator import Evaluator
 
 
-def rebuilds(lab: Lab, reference: Planned, engine: Compiled, command: Command | None) -> Iterator[Planned]:
+def rebuilds(
+    evaluator: Evaluator, reference: OnnxModel, engine: NativeModel, command: Command | None
+) -> Iterator[OnnxModel]:
     """Shapes and types are the engine's own. None, if its tensors are not the graph's."""
-    ran, specs, profile = lab.open(engine).call(_look)
+    ran, specs, profile = evaluator.open(engine).call(_look)
     model = read_graph(reference.path)
     signature, own = signature_of(model), precision_of(model)[0]
     declared = {spec.name: spec for spec in (*signature.inputs, *signature.outputs)}
@@ -43,10 +45,10 @@ def rebuilds(lab: Lab, reference: Planned, engine: Compiled, command: Command | 
         options["float"] = "fp16"
     for precision in _precisions(own, weak, ran, command):
         settings = {**options, "verbatim": weak or precision == own}
-        yield Planned(reference.path, engine.plan.but(precision=precision, options=settings))
+        yield OnnxModel(reference.path, engine.plan.but(precision=precision, options=settings))
 
 
-def _precisions(own: str, weak: bool, ran: Ran, command: Command | None) -> tuple[Precision, ...]:
+def _precisions(own: str, weak: bool, ran: RuntimeInfo, command: Command | None) -> tuple[Precision, ...]:
     """An int8 engine of a float graph was calibrated by its builder, which cannot be repeated."""
     if own == "int8":
         return ("int8",)
@@ -57,6 +59,6 @@ def _precisions(own: str, weak: bool, ran: Ran, command: Command | None) -> tupl
     return ("fp32",) if ran.precision == "fp32" else ("fp32", "fp16")
 
 
-def _look(pipeline: Pipeline) -> tuple[Ran, tuple[TensorSpec, ...], dict[str, tuple[tuple[int, ...], ...]]]:
+def _look(pipeline: Pipeline) -> tuple[RuntimeInfo, tuple[TensorSpec, ...], dict[str, tuple[tuple[int, ...], ...]]]:
     engine = pipeline.engine
     return engine.ran, (*engine.inputs, *engine.outputs), profile_in(engine)

@@ -22,15 +22,15 @@ from truebox.graph.local_paths import remove_paths
 from truebox.graph.rewrites.to_float import widen
 from truebox.graph.signature import signature_of
 from truebox.media.sources import Item
-from truebox.pipeline.models import Planned, compile_reference, read_graph
+from truebox.pipeline.models import OnnxModel, compile_reference, read_graph
 from truebox.plan import Plan
-from truebox.repair.bench import scratch_file
-from truebox.repair.survey import Sketch
+from truebox.repair.activations import TensorSummary
+from truebox.repair.context import scratch_file
 from truebox.targets import runtime
 from truebox.targets.nvidia.tensorrt.lowering import lowered
 from truebox.targets.nvidia.tensorrt.options import Profile, profile_of
 from truebox.tensors import Tensors
-from truebox.trial.lab import Lab
+from truebox.trial.evaluator import Evaluator
 
 _LEAST_ERROR = {"fp32": 0.02, "fp16": 0.1}
 _SHARE = 0.25
@@ -39,7 +39,7 @@ _SHARE = 0.25
 
 @dataclass(frozen=True)
 class Part:
-    """The graph at `path`, built as `plan` says, is off by `error` in its output `worst`. Paths are the lab's.
+    """The graph at `path`, built as `plan` says, is off by `error` in its output `worst`. Paths are the evaluator's.
 
     `smallest_fault` returns `inputs` and `expected` only if they come from a generated image: they go to a vendor.
     """
@@ -68,7 +68,7 @@ class _Whole:
     count: int
 
 
-def smallest_fault(lab: Lab, subject: Planned, items: Sequence[Item], batch: int = 1) -> Part | None:
+def smallest_fault(evaluator: Evaluator, subject: OnnxModel, items: Sequence[Item], batch: int = 1) -> Part | None:
     """None if no float output of the whole graph is plainly wrong on these images.
 
     The part is found with the user's images, and then fed generated ones until one of those shows the fault too.
@@ -78,7 +78,7 @@ def smallest_fault(lab: Lab, subject: Planned, items: Sequence[Item], batch: int
 
     def attempt(whole: _Whole, start: int, end: int, only: str | None) -> Part | None:
         try:
-            return lab.worker.call(_try, whole, start, end, only, scratch_file(lab))
+            return evaluator.worker.call(_try, whole, start, end, only, scratch_file(evaluator))
         except TrueboxError:  # a part that cannot be built or run shows nothing
             return None
 
@@ -93,7 +93,9 @@ def smallest_fault(lab: Lab, subject: Planned, items: Sequence[Item], batch: int
     with progress.task("Looking for the smallest subgraph that shows the fault"):
         try:
             subject = replace(subject, calibration=tuple(items))
-            whole, generated = lab.worker.call(_prepare, subject, _generated_images(), batch, scratch_file(lab))
+            whole, generated = evaluator.worker.call(
+                _prepare, subject, _generated_images(), batch, scratch_file(evaluator)
+            )
         except TrueboxError:
             return None
         span, plainly_wrong = (0, whole.count, None), _LEAST_ERROR.get(subject.plan.precision, 0.2)
@@ -125,7 +127,7 @@ def _edge(good: int, bad: int, holds: Callable[[int], bool]) -> int:
     return good
 
 
-def _prepare(subject: Planned, generated: tuple[Item, ...], batch: int, path: Path) -> tuple[_Whole, list[Tensors]]:
+def _prepare(subject: OnnxModel, generated: tuple[Item, ...], batch: int, path: Path) -> tuple[_Whole, list[Tensors]]:
     """The graph with the user's images, and the feeds of generated images."""
     draft, _ = subject.draft()
     draft.model = edit.copy_of(lowered(draft.model, subject.plan))
@@ -178,7 +180,7 @@ def _try(whole: _Whole, start: int, end: int, only: str | None, path: Path) -> P
     expected = {value.name or "": truth[value.name or ""] for value in outputs}
     errors = {}
     for name, array in expected.items():
-        ours, theirs = (Sketch.of(each, name in reordered) for each in (found[name], array))
+        ours, theirs = (TensorSummary.of(each, name in reordered) for each in (found[name], array))
         errors[name] = ours.error(theirs) if ours.shape == theirs.shape else 0.0
     worst = max(errors, key=errors.__getitem__)
     return Part(path, plan, profile, names, feed, expected, worst, errors[worst])

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from truebox.errors import BadInput, Refused, Unavailable
-from truebox.plan import Plan, Ran
+from truebox.errors import BackendError, BadInput, Unavailable
+from truebox.plan import Plan, RuntimeInfo
 from truebox.scratch import Scratch
 from truebox.targets import machine
 from truebox.targets.interface import Engine, Runtime, Support
 from truebox.targets.nvidia import trouble
-from truebox.targets.nvidia.common import raise_if_spoilt, streams_for, untried
+from truebox.targets.nvidia.common import raise_if_device_lost, streams_for, untried
 from truebox.targets.nvidia.tensorrt import cache, driver
 from truebox.targets.nvidia.tensorrt.options import Options, profile_of
 from truebox.tensors import Infer, Tensors, TensorSpec
@@ -70,7 +70,7 @@ class TensorRt(Runtime):
         model = lowered(model, plan)
         profile = profile_of(signature_of(model).inputs, plan)
         precision, detail = (plan.precision, "weakly typed") if options.weak else precision_of(model)
-        details = (detail, "TF32 allowed" * (options.tf32 and precision == "fp32"), f"level {options.level}")
+        details = (detail, "TF32 allowed" if options.tf32 and precision == "fp32" else "", f"level {options.level}")
         name = f"{driver.SIGNED}{precision} {', '.join(filter(None, details))}"
         with Scratch() as scratch, _refusing("Try `truebox inspect`."):
             save_graph(model, graph := scratch / "model.onnx")
@@ -96,13 +96,13 @@ class TensorRt(Runtime):
         try:
             return _Engine(driver.Loaded(data, plan.device), Options.of(plan))
         except driver.Failed as error:
-            raise_if_spoilt(driver.state())
+            raise_if_device_lost(driver.state())
             if built_by and not f"{support.version}.".startswith(f"{built_by.rpartition('.')[0]}."):
                 raise Unavailable(
                     f"{path} was built by TensorRT {built_by}, and this is {support.version}. {error}",
                     "Build it again from its ONNX file, or install that version.",
                 ) from None
-            raise Refused(str(error), "An engine runs only on the kind of GPU and system that built it.") from None
+            raise BackendError(str(error), "An engine runs only on the kind of GPU and system that built it.") from None
 
     def header(self, path: Path) -> dict[str, str]:
         return _header(path, _read(path))
@@ -124,7 +124,7 @@ def _header(path: Path, data: bytes) -> dict[str, str]:
     metadata, plan = driver.unwrap(data)
     if not plan.startswith(driver.MAGIC) or len(plan) < 32:
         raise BadInput(f"{path} is not a TensorRT engine.", "Give the file that trtexec or Ultralytics wrote.")
-    found = {"format": "TensorRT engine" + ", with Ultralytics' metadata" * bool(metadata)}
+    found = {"format": "TensorRT engine, with Ultralytics' metadata" if metadata else "TensorRT engine"}
     if not any(plan[4:8]):  # a version-compatible engine has another header
         found["tensorrt"] = ".".join(map(str, plan[24:28]))
     found["bytes"] = str(len(plan))
@@ -138,8 +138,8 @@ def _refusing(hint: str = "") -> Iterator[None]:
     try:
         yield
     except driver.Failed as error:
-        raise_if_spoilt(driver.state())
-        raise Refused(str(error), hint) from None
+        raise_if_device_lost(driver.state())
+        raise BackendError(str(error), hint) from None
 
 
 class _Engine(Engine):
@@ -165,11 +165,11 @@ class _Engine(Engine):
         return TensorSpec(port.name, port.dtype.name, tuple(axes))
 
     @property
-    def ran(self) -> Ran:
+    def ran(self) -> RuntimeInfo:
         loaded = self._loaded
         precision, detail = loaded.precision()
         detail = "; ".join(filter(None, (loaded.gpu, detail, driver.UNTRIED)))
-        return Ran("tensorrt", f"cuda:{loaded.device}", precision, loaded.trt.__version__, detail)
+        return RuntimeInfo("tensorrt", f"cuda:{loaded.device}", precision, loaded.trt.__version__, detail)
 
     def stream(self) -> Infer:
         """Its context, which holds all of the engine's working memory, is made on first use."""

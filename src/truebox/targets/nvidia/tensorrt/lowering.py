@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from truebox.errors import Declined
+from truebox.errors import NotApplicable
 from truebox.graph import edit
 from truebox.graph.rewrites.gridsample_as_gathers import gridsample_as_gathers
 from truebox.graph.rewrites.opset import converted
@@ -43,7 +43,7 @@ def _readable(model: ir.Model, plan: Plan) -> ir.Model:
         return model
     try:
         return converted(model, LAST_SAFE_OPSET)
-    except Declined:  # it has an operator that needs the newer opset
+    except NotApplicable:  # it has an operator that needs the newer opset
         gridsample_as_gathers(draft := draft_of(model, plan))
         return draft.model
 

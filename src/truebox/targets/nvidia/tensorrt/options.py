@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from truebox.errors import Refused
+from truebox.errors import BackendError
 from truebox.plan import Plan
 from truebox.targets.nvidia.options import GpuOptions
 from truebox.tensors import TensorSpec
@@ -60,7 +60,9 @@ def profile_of(inputs: Sequence[TensorSpec], plan: Plan) -> Profile:
             continue
         axes = {"pixel-mask": "nhw", None: layout}.get(pre.side_inputs.get(spec.name), "ns")
         if spec.name not in (pre.tensor, *pre.side_inputs) or len(axes) != len(spec.shape):
-            raise Refused(f"Nothing says what shapes the input {spec} takes.", "Give them in the plan's option shapes.")
+            raise BackendError(
+                f"Nothing says what shapes the input {spec} takes.", "Give them in the plan's option shapes."
+            )
         shapes = []
         for batch, (height, width) in zip(batches, _canvases(plan), strict=True):
             lengths = {"n": batch, "c": 3, "h": height, "w": width, "s": 2}

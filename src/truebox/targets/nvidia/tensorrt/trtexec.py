@@ -66,10 +66,15 @@ def line(graph: Path, plan: Plan, profile: Profile, *more: str) -> str:
     if not options.weak:
         words.append("--stronglyTyped")
     elif plan.precision != "fp32":
-        words += dict.fromkeys((f"--{plan.precision}", *["--fp16"] * (options.float == "fp16")))
-    words += ["--noTF32"] * (not options.tf32)
-    words += [f"--builderOptimizationLevel={options.level}"] * (options.level != DEFAULT_LEVEL)
-    words += [f"--memPoolSize=workspace:{options.workspace}"] * bool(options.workspace)
+        words.append(f"--{plan.precision}")
+        if options.float == "fp16" and plan.precision != "fp16":
+            words.append("--fp16")
+    if not options.tf32:
+        words.append("--noTF32")
+    if options.level != DEFAULT_LEVEL:
+        words.append(f"--builderOptimizationLevel={options.level}")
+    if options.workspace:
+        words.append(f"--memPoolSize=workspace:{options.workspace}")
     for index, flag in enumerate(_SHAPES if profile else ()):
         words.append(f"--{flag}={shapes_flag({name: shapes[index] for name, shapes in profile.items()})}")
     return shlex.join([*words, *more])

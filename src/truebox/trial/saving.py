@@ -10,25 +10,27 @@ from truebox.bundle.canaries import Canaries, record
 from truebox.bundle.manifest import Machine, read_bundle
 from truebox.bundle.write import write_bundle
 from truebox.pipeline.isolated import Isolated
-from truebox.pipeline.models import Compiled
+from truebox.pipeline.models import NativeModel
 from truebox.pipeline.subject import Settings
 from truebox.pipeline.worker import Worker
-from truebox.subjects.bundled import Bundled
-from truebox.trial.lab import Lab, Trial
+from truebox.subjects.bundled import BundledModel
+from truebox.trial.evaluator import Evaluator, Trial
 
 
-def keep(lab: Lab, compiled: Compiled, source: Path, trial: Trial, output: Path, *, canaries: bool = True) -> None:
+def keep(
+    evaluator: Evaluator, compiled: NativeModel, source: Path, trial: Trial, output: Path, *, canaries: bool = True
+) -> None:
     """`compiled` must be the very files that `trial` ran."""
-    recorded = record_canaries(compiled, lab.worker) if canaries else None
-    machine = lab.worker.call(Machine.here, compiled.plan.runtime)
+    recorded = record_canaries(compiled, evaluator.worker) if canaries else None
+    machine = evaluator.worker.call(Machine.here, compiled.plan.runtime)
     write_bundle(output, compiled, source, trial.verdict.to_json(), machine, recorded)
     # One image through each gear fills the cache, so that even the first run starts quickly.
     by_gear = {result.via: index for index, result in zip(trial.indices, trial.candidate.results, strict=True)}
-    running = lab.open(Bundled(read_bundle(output.absolute())))
-    list(running.stream(lab.sample.pick(by_gear.values()), Settings(batch=min(compiled.plan.batch_gears))))
+    running = evaluator.open(BundledModel(read_bundle(output.absolute())))
+    list(running.stream(evaluator.sample.pick(by_gear.values()), Settings(batch=min(compiled.plan.batch_gears))))
 
 
-def record_canaries(compiled: Compiled, worker: Worker) -> Canaries | None:
+def record_canaries(compiled: NativeModel, worker: Worker) -> Canaries | None:
     """None, with a warning, for a model that shows nothing on generated images by which to check it."""
     with progress.task("Recording the canaries"), Isolated(compiled, worker) as running:
         canaries = running.call(record, compiled)

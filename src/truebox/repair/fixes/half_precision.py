@@ -14,10 +14,10 @@ from truebox.graph.rewrites.bf16 import LAYERS
 from truebox.graph.rewrites.clamp_constants import FP16_MAX
 from truebox.graph.rewrites.to_float import HALF
 from truebox.media.sources import Item
-from truebox.pipeline.models import Planned
-from truebox.repair.bench import Bench
+from truebox.pipeline.models import OnnxModel
+from truebox.repair.activations import peaks
 from truebox.repair.change import Change, step
-from truebox.repair.survey import peaks
+from truebox.repair.context import RepairContext
 
 _KIND = "fp16-overflow"
 _HEADROOM = 4
@@ -29,11 +29,11 @@ _SAFE = {
 }
 
 
-def safe_rewrites(bench: Bench) -> Iterator[Change]:
-    if bench.subject.plan.precision != "fp16" and not _is_typed(bench.model):
+def safe_rewrites(context: RepairContext) -> Iterator[Change]:
+    if context.subject.plan.precision != "fp16" and not _is_typed(context.model):
         return
-    for change in rewrites_for(bench.model):
-        guilty = bench.layers.guilty if bench.layers else ()
+    for change in rewrites_for(context.model):
+        guilty = context.layers.guilty if context.layers else ()
         yield replace(change, nodes=tuple(sorted(change.nodes, key=lambda name: name not in guilty)))
 
 
@@ -44,47 +44,47 @@ def rewrites_for(model: ir.Model) -> Iterator[Change]:
             yield Change(_KIND, finding, repair, steps=step(rewrite), nodes=hazard.nodes)
 
 
-def fewest_in_fp32(bench: Bench, trials: int = 36) -> Iterator[Change]:
-    plan, model = bench.subject.plan, bench.model
+def fewest_in_fp32(context: RepairContext, trials: int = 36) -> Iterator[Change]:
+    plan, model = context.subject.plan, context.model
     halved = plan.precision in ("fp16", "bf16")
-    if bench.reading.symptom not in ("none", "not-finite") or not (halved or _rounds(model)):
+    if context.reading.symptom not in ("none", "not-finite") or not (halved or _rounds(model)):
         return
     data = flow.data_values(model)
     nodes = [node for node in model.graph if node.outputs[0] in data and node.op_type != "Cast"]
     if plan.runtime == "openvino" and halved:
         if plan.precision == "bf16":
-            yield from _layers_in_bf16(bench, [node.name or "" for node in nodes if edit.is_op(node, *LAYERS)])
+            yield from _layers_in_bf16(context, [node.name or "" for node in nodes if edit.is_op(node, *LAYERS)])
         return
     if plan.precision != "bf16":
         try:
-            large, peak = bench.setup.lab.worker.call(_overflowing, bench.subject, bench.items)
+            large, peak = context.setup.evaluator.worker.call(_overflowing, context.subject, context.items)
         except TrueboxError:
             return  # it fails in fp32 too
         if large:
             finding = f"In fp32, the output of {large[0]!r} reaches {peak:.3g}, and fp16 ends at {FP16_MAX:.0f}."
-            yield replace(_keeping(bench, large), finding=finding)
-    if fewest := bench.fewest([node.name or "" for node in nodes], lambda names: _keeping(bench, names), trials):
-        yield _keeping(bench, fewest)
+            yield replace(_keeping(context, large), finding=finding)
+    if fewest := context.fewest([node.name or "" for node in nodes], lambda names: _keeping(context, names), trials):
+        yield _keeping(context, fewest)
 
 
-def _keeping(bench: Bench, names: list[str]) -> Change:
-    precision = "bf16" if bench.subject.plan.precision == "bf16" else "fp16"
+def _keeping(context: RepairContext, names: list[str]) -> Change:
+    precision = "bf16" if context.subject.plan.precision == "bf16" else "fp16"
     change = Change(
         _KIND,
         f"Some nodes lose too much in half precision, the first being {names[0]!r}.",
-        f"Keep {len(names)} of the {len(bench.model.graph)} nodes in fp32.",
+        f"Keep {len(names)} of the {len(context.model.graph)} nodes in fp32.",
         nodes=tuple(names),
     )
-    if _is_typed(bench.model):
+    if _is_typed(context.model):
         return replace(change, steps=step("keep-fp32", nodes=names))
-    if precision == "fp16" and len(names) < len(bench.model.graph) // 2:
+    if precision == "fp16" and len(names) < len(context.model.graph) // 2:
         return replace(change, steps=step("fp16", keep=names))
     return replace(change, plan={"options": {"keep": names}})
 
 
-def _layers_in_bf16(bench: Bench, layers: list[str]) -> Iterator[Change]:
+def _layers_in_bf16(context: RepairContext, layers: list[str]) -> Iterator[Change]:
     """OpenVINO cannot be told to keep a node in fp32. It can be told to use fp32, and be given nodes typed as bf16."""
-    widen = step("to-float") if _is_typed(bench.model) else ()
+    widen = step("to-float") if _is_typed(context.model) else ()
 
     def keeping(names: list[str]) -> Change:
         return Change(
@@ -96,10 +96,10 @@ def _layers_in_bf16(bench: Bench, layers: list[str]) -> Iterator[Change]:
             nodes=tuple(names),
         )
 
-    agreement = bench.read(keeping([]), bench.setup.more).agreement
-    if agreement >= bench.setup.lab.rules.min_agreement:
+    agreement = context.read(keeping([]), context.setup.more).agreement
+    if agreement >= context.setup.evaluator.rules.min_agreement:
         yield keeping([])
-    fewest = bench.fewest(layers, keeping, trials=16)
+    fewest = context.fewest(layers, keeping, trials=16)
     if fewest and len(fewest) < len(layers):
         yield keeping(fewest)
 
@@ -113,7 +113,7 @@ def _rounds(model: ir.Model) -> bool:
     return any(edit.is_op(node, "Cast") and edit.attribute(node, "to") in HALF for node in model.graph)
 
 
-def _overflowing(subject: Planned, items: Sequence[Item]) -> tuple[list[str], float]:
+def _overflowing(subject: OnnxModel, items: Sequence[Item]) -> tuple[list[str], float]:
     """The nodes that make or read a tensor too large for fp16, from the first that overflows, and its size."""
     wide = subject.but(runtime="onnxruntime", device=0, precision="fp32", options={})
     model = wide.draft()[0].model

@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from truebox.detections import Result
-from truebox.errors import BadInput, Spoilt
+from truebox.errors import BadInput, DeviceLost
 from truebox.formats import rle
 from truebox.formats.records import record
 from truebox.media.images import picture_size
@@ -22,14 +22,14 @@ from truebox.media.limits import TooLarge
 from truebox.media.sources import Item
 from truebox.pipeline.pipeline import Pipeline
 from truebox.pipeline.subject import Settings
-from truebox.serve.limits import Refusal
+from truebox.serve.limits import HttpError
 from truebox.serve.protocol import Rows
 
 _BASE64 = re.compile(rb"(?!P[1-6]\s)[A-Za-z0-9+/=\r\n]+")  # a plain-text PNM is the one image that could match
 _GREY = 114
 
 
-class Question(NamedTuple):
+class InferRequest(NamedTuple):
     """With a `source`, the answer is the record that `run` would write under that name. Without, it is `Rows`.
 
     `settings` take the place of the server's.
@@ -40,7 +40,7 @@ class Question(NamedTuple):
     settings: Settings | None = None
 
 
-Answer: TypeAlias = bytes | Rows | Refusal
+Answer: TypeAlias = bytes | Rows | HttpError
 
 
 class Answerer:
@@ -64,9 +64,9 @@ class Answerer:
         if self._spoilt or not self._took_blank:
             return self._spoilt
         (result,) = self._detect([self._blank], self._settings)
-        return self._spoilt or (result.message if isinstance(result, Refusal) else result.error)
+        return self._spoilt or (result.message if isinstance(result, HttpError) else result.error)
 
-    def __call__(self, questions: Sequence[Question]) -> list[Answer]:
+    def __call__(self, questions: Sequence[InferRequest]) -> list[Answer]:
         admitted = [self._admit(question.image) for question in questions]
         groups: dict[Settings | None, list[Item]] = {}
         for question, item in zip(questions, admitted, strict=True):
@@ -78,7 +78,7 @@ class Answerer:
             for question, item in zip(questions, admitted, strict=True)
         ]
 
-    def _admit(self, image: bytes) -> Item | Refusal:
+    def _admit(self, image: bytes) -> Item | HttpError:
         if _BASE64.fullmatch(image):
             with suppress(binascii.Error):
                 image = binascii.a2b_base64(image) or image
@@ -86,36 +86,36 @@ class Answerer:
         try:
             width, height = picture_size(image)
         except TooLarge:
-            return Refusal(413, f"The image is {limit}")
+            return HttpError(413, f"The image is {limit}")
         except BadInput as error:
-            return Refusal(400, str(error))
+            return HttpError(400, str(error))
         if width * height > self._most_pixels:
-            return Refusal(413, f"The image is {width}x{height}, {limit}")
+            return HttpError(413, f"The image is {width}x{height}, {limit}")
         return Item("", "", image)
 
-    def _detect(self, items: list[Item], settings: Settings) -> list[Result | Refusal]:
+    def _detect(self, items: list[Item], settings: Settings) -> list[Result | HttpError]:
         try:
             return list(self.pipeline.several(items, settings))
         except Exception as error:
-            if isinstance(error, Spoilt):
+            if isinstance(error, DeviceLost):
                 self._spoilt = error.message
             if len(items) == 1:
-                return [Refusal(500, f"The model failed on this image: {str(error) or type(error).__name__}")]
+                return [HttpError(500, f"The model failed on this image: {str(error) or type(error).__name__}")]
         return [result for item in items for result in self._detect([item], settings)]
 
 
 def model_failed(answers: Sequence[Answer]) -> bool:
     """Whether any refusal is the model's fault, and not the request's."""
-    return any(isinstance(answer, Refusal) and answer.status >= 500 for answer in answers)
+    return any(isinstance(answer, HttpError) and answer.status >= 500 for answer in answers)
 
 
-def _answer(question: Question, result: Result | Refusal) -> Answer:
-    if isinstance(result, Refusal):
+def _answer(question: InferRequest, result: Result | HttpError) -> Answer:
+    if isinstance(result, HttpError):
         return result
     if result.error and result.width is None:  # it was never decoded
-        return Refusal(400, result.error)
+        return HttpError(400, result.error)
     if result.error:
-        return Refusal(500, f"The model failed on this image: {result.error}")
+        return HttpError(500, f"The model failed on this image: {result.error}")
     if question.source is not None:
         return json.dumps(record(replace(result, source=question.source))).encode() + b"\n"
     found = result.detections

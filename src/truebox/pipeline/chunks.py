@@ -1,7 +1,7 @@
 """How many images a thread takes at a time.
 
 Taking several through one stage before the next keeps that stage's code and weights in the cache, and wakes the
-consumer less often. Portions shrink towards the end, so that the threads finish together.
+consumer less often. Chunks shrink towards the end, so that the threads finish together.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from pathlib import Path
 from truebox.pipeline.stills import Still
 
 
-def portions(stills: Iterator[Still], batch: int, threads: int, most: Callable[[], int]) -> Iterator[list[Still]]:
+def chunks(stills: Iterator[Still], batch: int, threads: int, most: Callable[[], int]) -> Iterator[list[Still]]:
     """Whole batches, of about `most()` images at the largest. Only files are read ahead: pixels are large.
 
     An error from the source is raised after the images before it.

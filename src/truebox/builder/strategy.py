@@ -10,46 +10,46 @@ from truebox.builder import shortcuts
 from truebox.builder.mixed import try_int8
 from truebox.builder.preparing import Prepared, prepare
 from truebox.builder.search import Attempt, Label, Search
-from truebox.pipeline.models import Planned
+from truebox.pipeline.models import OnnxModel
 from truebox.plan import Precision
-from truebox.repair.mend import mend
+from truebox.repair.repaired_plans import repaired_plans
 from truebox.targets import target
 from truebox.targets.interface import Support
 
 _FLOATS: tuple[Precision, ...] = ("bf16", "fp16", "fp32")  # the likeliest to be fastest first, in case time runs out
 
 
-def explore(search: Search, model: Planned, supports: list[Support]) -> None:
+def explore(search: Search, model: OnnxModel, supports: list[Support]) -> None:
     """Tries each runtime by its target's strategy. Accelerators go first, in case time runs out."""
     groups: dict[Callable[..., None], list[Support]] = {}
     for support in supports:
         groups.setdefault(target(support.runtime).strategy() or explore_together, []).append(support)
     for strategy, group in sorted(groups.items(), key=lambda pair: not pair[1][0].accelerator):
-        strategy(search, model.but(device=search.wishes.device), group)
+        strategy(search, model.but(device=search.options.device), group)
 
 
-def explore_together(search: Search, model: Planned, supports: list[Support]) -> None:
+def explore_together(search: Search, model: OnnxModel, supports: list[Support]) -> None:
     """Finds the fastest runtime and float precision, then adds to it one shortcut at a time."""
-    wishes, worker = search.wishes, search.lab.worker
+    options, worker = search.options, search.evaluator.worker
     supports = supports[::-1]  # the reference's runtime last
-    model = model.but(threads=1 if wishes.goal == "throughput" else None)
-    tuned = worker.call(prepare, model, wishes, True)
+    model = model.but(threads=1 if options.goal == "throughput" else None)
+    tuned = worker.call(prepare, model, options, True)
     _try_runtimes(search, tuned, supports)
     # Shortcuts are added to the best plan, so there is nothing to add to if an accelerator's still is.
     if search.best and search.best.subject.plan.runtime not in [s.runtime for s in supports]:
         return
-    plain = worker.call(prepare, model, wishes, False)
-    harmed = search.best is None and wishes.precision != "int8"  # by a rewrite, perhaps
+    plain = worker.call(prepare, model, options, False)
+    harmed = search.best is None and options.precision != "int8"  # by a rewrite, perhaps
     if harmed:
         _try_runtimes(search, plain, supports, untuned=True)
-    _mend_faster(search)
+    _repair_fastest(search)
 
     def add(group: Sequence[shortcuts.Shortcut]) -> None:
         add_shortcuts(search, plain if search.best and search.best.label.untuned else tuned, group)
 
     added_to, level = search.best, search.close(search.attempts)
     add(shortcuts.BEFORE_INT8)
-    if wishes.allows("int8") and not tuned.is_quantised:
+    if options.allows("int8") and not tuned.is_quantised:
         _try_int8(search, tuned, supports)
     if plain.is_quantised and not tuned.is_quantised and not harmed:  # it may be at its best as it came
         _try_runtimes(search, plain, supports, untuned=True)
@@ -63,7 +63,7 @@ def explore_together(search: Search, model: Planned, supports: list[Support]) ->
 def _try_runtimes(search: Search, prepared: Prepared, supports: list[Support], untuned: bool = False) -> None:
     for precision in ("int8",) if prepared.is_quantised else _FLOATS:
         for support in supports:
-            if precision in support.precisions and search.wishes.allows(precision):
+            if precision in support.precisions and search.options.allows(precision):
                 subject = prepared.subject.but(runtime=support.runtime, precision=precision)
                 search.attempt(Label(support.runtime, precision, untuned=untuned), subject)
 
@@ -106,7 +106,7 @@ def add_shortcuts(search: Search, prepared: Prepared, group: Sequence[shortcuts.
                     break
 
 
-def _mend_faster(search: Search) -> None:
+def _repair_fastest(search: Search) -> None:
     """Repairs the fastest candidate that failed, if it would beat those that passed."""
     best = search.best
     failed = [a for a in search.attempts if a.trial and a.trial.verdict.verdict == "fail"]
@@ -122,9 +122,9 @@ def _mend_faster(search: Search) -> None:
             return
 
 
-def repairs_in_time(search: Search, failed: Attempt, deadline: float) -> Iterator[tuple[str, Planned]]:
+def repairs_in_time(search: Search, failed: Attempt, deadline: float) -> Iterator[tuple[str, OnnxModel]]:
     assert failed.trial is not None
-    repairs = mend(search.lab, search.reference, failed.subject, failed.trial, deadline)
+    repairs = repaired_plans(search.evaluator, search.reference, failed.subject, failed.trial, deadline)
     while True:
         repair = None
         with search.in_time(f"repairing {failed.name}"):

@@ -8,16 +8,16 @@ import onnx
 import onnx_ir as ir
 
 from truebox.graph import edit
-from truebox.repair.bench import Bench
 from truebox.repair.change import Change, step
+from truebox.repair.context import RepairContext
 
 _USUAL_OPSET = 17
 
 
-def operators(bench: Bench) -> Iterator[Change]:
-    if bench.reading.symptom != "refused":
+def operators(context: RepairContext) -> Iterator[Change]:
+    if context.reading.symptom != "refused":
         return
-    nodes, declared = unknown_nodes(bench.model), edit.opset_of(bench.model)
+    nodes, declared = unknown_nodes(context.model), edit.opset_of(context.model)
     names = tuple(node.name or "" for node in nodes)
     if foreign := [node for node in nodes if node.domain]:
         yield Change(

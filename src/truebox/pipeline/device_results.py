@@ -7,22 +7,22 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from truebox.detections import Result
-from truebox.errors import BadInput, Refused
+from truebox.errors import BackendError, BadInput
 from truebox.families.decode import decode
 from truebox.formats.kit import Kit, content_hash
 from truebox.formats.saved import SavedResults
 from truebox.media.limits import MAX_PIXELS
 from truebox.media.sources import Item
 from truebox.pipeline.pipeline import require_numbers
-from truebox.pipeline.saved import Replay, Saved
+from truebox.pipeline.saved import Replay, SavedSubject
 from truebox.pipeline.stills import stills
 from truebox.pipeline.subject import LOW_CONF, Settings
 from truebox.placement import place
-from truebox.plan import Ran
+from truebox.plan import RuntimeInfo
 
 
 @dataclass(frozen=True)
-class Returned(Saved):
+class DeviceResults(SavedSubject):
     kit: Kit = field(kw_only=True, repr=False)
     covers_every_image: ClassVar[bool] = False  # truebox chose its images, and each has a result
 
@@ -31,16 +31,16 @@ class Returned(Saved):
 
 
 class _Decoding(Replay):
-    def __init__(self, returned: Returned) -> None:
+    def __init__(self, returned: DeviceResults) -> None:
         super().__init__(returned)
         self._kit = returned.kit
         self._recipe = returned.kit.manifest.recipe.but(class_names=returned.names)
 
     @property
-    def ran(self) -> Ran:
+    def ran(self) -> RuntimeInfo:
         record = self._kit.record
         detail = "; ".join(filter(None, (f"a kit, run on {record.machine}", record.detail)))
-        return Ran(record.runtime, record.device, record.precision, record.version, detail)
+        return RuntimeInfo(record.runtime, record.device, record.precision, record.version, detail)
 
     def stream(self, items: Iterable[Item], settings: Settings) -> Iterator[Result]:
         folder, images = self._kit.folder, self._kit.manifest.images
@@ -81,7 +81,7 @@ class _Decoding(Replay):
             return replace(
                 blank, detections=decode(self._recipe, outputs, 0, placement, conf), error=None, error_kind=None
             )
-        except Refused as error:
+        except BackendError as error:
             return replace(blank, error=error.message, error_kind=error.kind)
         except (ValueError, LookupError) as error:  # shapes that no graph of this recipe gives
             return replace(blank, error=f"The outputs do not fit the recipe: {error}", error_kind="refused")

@@ -6,7 +6,7 @@ from truebox.detections import Result
 from truebox.errors import Crashed
 
 
-class Streak:
+class CircuitBreaker:
     """Ends a run in which input after input kills a process.
 
     Once any input has worked it takes more of them, since photos taken in a burst fail together.

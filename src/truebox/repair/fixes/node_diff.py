@@ -13,8 +13,8 @@ import onnx_ir as ir
 from truebox.graph import edit
 from truebox.graph.files import save_graph
 from truebox.pipeline.models import read_graph
-from truebox.repair.bench import Bench, scratch_file
 from truebox.repair.change import Change
+from truebox.repair.context import RepairContext, scratch_file
 from truebox.repair.layers import LEARNED, learned_around
 
 _Pair = tuple[ir.Node, ir.Node]
@@ -27,26 +27,26 @@ _BY_SYMPTOM = {
 }
 
 
-def restore(bench: Bench) -> Iterator[Change]:
+def restore(context: RepairContext) -> Iterator[Change]:
     """Gives the guilty nodes what the reference's have, and then all that differ."""
-    if bench.trusted is None or bench.trusted.path == bench.subject.path:
+    if context.trusted is None or context.trusted.path == context.subject.path:
         return
-    trusted, model = read_graph(bench.trusted.path), read_graph(bench.subject.path)
+    trusted, model = read_graph(context.trusted.path), read_graph(context.subject.path)
     pairs = _differing(trusted, model)
-    guilty = bench.layers.guilty if bench.layers else ()
+    guilty = context.layers.guilty if context.layers else ()
     suspects = [pair for pair in pairs if pair[0].name in guilty]
     rest = [pair for pair in pairs if pair not in suspects]
     for group, restored in ((suspects, suspects), (rest, suspects + rest)):
         if group:
-            change = _described(bench, restored)
+            change = _described(context, restored)
             for node, original in group:
                 _copy(original, node)
             edit.tidy(model)
-            save_graph(model, path := scratch_file(bench.setup.lab))
+            save_graph(model, path := scratch_file(context.setup.evaluator))
             yield replace(change, model=path)
 
 
-def _described(bench: Bench, pairs: Sequence[_Pair]) -> Change:
+def _described(context: RepairContext, pairs: Sequence[_Pair]) -> Change:
     node, original = pairs[0]
     names = tuple(node.name or "" for node, _ in pairs)
     others = f", as do {len(pairs) - 1} more nodes" if len(pairs) > 1 else ""
@@ -56,13 +56,13 @@ def _described(bench: Bench, pairs: Sequence[_Pair]) -> Change:
             f"{edit.label(node)} has other weights than the reference's {original.name!r}{others}.",
             "Export again from the right checkpoint, loading it strictly.",
             nodes=names,
-            borrows=True,
+            uses_reference_weights=True,
         )
     ours, theirs = _attributes(node), _attributes(original)
     differences = [
         f"{key} {ours.get(key)} for {theirs.get(key)}" for key in ours | theirs if ours.get(key) != theirs.get(key)
     ]
-    symptom = bench.reading.symptom
+    symptom = context.reading.symptom
     if symptom in _BY_SYMPTOM:
         kind, certain = _BY_SYMPTOM[symptom], True
     elif node.op_type == "NonMaxSuppression":

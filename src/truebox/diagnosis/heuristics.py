@@ -12,11 +12,11 @@ from truebox.diagnosis.experiments import is_quiet
 from truebox.diagnosis.result import Cause
 from truebox.diagnosis.search import Search
 from truebox.gate.rules import judge
-from truebox.gate.verdict import Observed
+from truebox.gate.verdict import Predictions
 from truebox.graph import edit
+from truebox.repair.fixes.quantisation import added_quantisers
+from truebox.repair.fixes.refusal import named_in, unknown_nodes
 from truebox.repair.layers import LEARNED
-from truebox.repair.rungs.quantisation import added_quantisers
-from truebox.repair.rungs.refusal import named_in, unknown_nodes
 
 _UNSOUND = {
     "refused": ("export-failure", "Export again with concrete shapes, or mend the shape at this node."),
@@ -28,33 +28,33 @@ _UNSOUND = {
 _MANY, _FEW_STEPS, _ENORMOUS = 50, 16, 1e6
 
 
-def signs(search: Search) -> Iterator[Cause]:
+def suspicions(search: Search) -> Iterator[Cause]:
     yield from _unsoundness(search)
     yield from _in_the_results(search)
     yield from _in_the_layers(search)
 
 
 def _unsoundness(search: Search) -> Iterator[Cause]:
-    reading, bench, verdict = search.start.reading, search.bench, search.experiments.trial.verdict
+    reading, context, verdict = search.start.reading, search.context, search.experiments.trial.verdict
     symptom, message = reading.symptom, reading.message or verdict.reasons[0]
     if symptom == "none" and verdict.failures:
         seen = verdict.failures[0].kind
         symptom = seen if seen in ("not-finite", "batch-differs", "batch-refused") else "crash"
     if symptom == "none":
         return
-    if symptom == "refused" and bench and (unknown := unknown_nodes(bench.model)):
+    if symptom == "refused" and context and (unknown := unknown_nodes(context.model)):
         evidence = f"{edit.label(unknown[0])} is not a standard operator at this opset. {message}"
         repair = "Export it as standard operators, or cut it off and do its work on the host."
         yield Cause("refused-op", False, evidence, tuple(node.name or "" for node in unknown), repair)
         return
-    guilty = bench.layers.guilty if bench and bench.layers else ()
+    guilty = context.layers.guilty if context and context.layers else ()
     kind, repair = _UNSOUND[symptom]
-    yield Cause(kind, False, message, (*(named_in(message, bench.model) if bench else ()), *guilty), repair)
+    yield Cause(kind, False, message, (*(named_in(message, context.model) if context else ()), *guilty), repair)
 
 
 def _in_the_results(search: Search) -> Iterator[Cause]:
     experiments = search.experiments
-    trial, rules = experiments.trial, experiments.setup.lab.rules
+    trial, rules = experiments.trial, experiments.setup.evaluator.rules
     if not trial.indices:
         return
     found = Clues(trial, None).candidate
@@ -67,7 +67,7 @@ def _in_the_results(search: Search) -> Iterator[Cause]:
     if trial.candidate.has_scores and len(found) >= _MANY and steps <= _FEW_STEPS:
         evidence = f"The candidate's {len(found)} scores take only {steps} values."
         yield Cause("int8-collapse", False, evidence, (), "Keep decoding and the last Concat in float.")
-    if is_quiet(trial, rules) and not (search.bench and search.bench.layers):
+    if is_quiet(trial, rules) and not (search.context and search.context.layers):
         for fault in experiments.silencing:
             evidence = f"The candidate detects next to nothing, and so does the reference if: {fault.finding}"
             yield Cause(fault.kind, False, evidence, (), fault.repair)
@@ -75,28 +75,28 @@ def _in_the_results(search: Search) -> Iterator[Cause]:
         judge(_boxes_only(trial.reference), _boxes_only(trial.candidate), rules)
         and "soundness" not in trial.verdict.broken
     ):
-        guilty = search.bench.layers.guilty if search.bench and search.bench.layers else ()
+        guilty = search.context.layers.guilty if search.context and search.context.layers else ()
         repair = "Enlarge each mask to the canvas, cut the padding off, resize it, and threshold it last."
         yield Cause("mask-misaligned", False, "Without the masks, the candidate passes the gate.", guilty, repair)
 
 
-def _boxes_only(side: Observed) -> Observed:
+def _boxes_only(side: Predictions) -> Predictions:
     return replace(side, results=[replace(r, detections=replace(r.detections, masks=None)) for r in side.results])
 
 
 def _in_the_layers(search: Search) -> Iterator[Cause]:
-    bench = search.bench
-    if not (bench and bench.layers and bench.layers.guilty):
+    context = search.context
+    if not (context and context.layers and context.layers.guilty):
         return
-    layers, plan = bench.layers, bench.subject.plan
-    (first,) = edit.nodes_named(bench.model, layers.guilty[:1])
+    layers, plan = context.layers, context.subject.plan
+    (first,) = edit.nodes_named(context.model, layers.guilty[:1])
     error = dict(layers.errors).get(layers.guilty[0], 1.0)
     evidence = f"The two part ways at {edit.label(first)}, whose output is off by {error:.2g}."
-    if added_quantisers(bench):
+    if added_quantisers(context):
         kind, repair = "int8-collapse", "Quantise again from the float model, on real images, with the head in float."
     elif plan.precision in ("fp16", "bf16"):
         kind, repair = "fp16-overflow", "Run it in fp32."
-    elif bench.trusted and bench.trusted.path == bench.subject.path:
+    elif context.trusted and context.trusted.path == context.subject.path:
         kind, repair = "backend-miscompile", "Try another release of the runtime."
     elif layers.inside or edit.is_op(first, *LEARNED):
         kind, repair = "wrong-weights", "Export again from the right checkpoint, loading it strictly."

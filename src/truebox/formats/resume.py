@@ -19,7 +19,7 @@ def printable(text: str) -> str:
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
-class Seen(MutableSet[str]):
+class SourceSet(MutableSet[str]):
     """A set of strings that moves to a temporary file when it grows large."""
 
     def __init__(self) -> None:
@@ -74,11 +74,11 @@ class Seen(MutableSet[str]):
             ) from None
 
 
-class Done:
+class CompletedSources:
     """The (source, frame) of each result that an earlier run left. A video's frames come in order."""
 
     def __init__(self) -> None:
-        self._whole = Seen()
+        self._whole = SourceSet()
         self._following: dict[str, int] = {}
         self._count = 0
 

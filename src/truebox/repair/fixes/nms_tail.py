@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from truebox.graph import edit
-from truebox.repair.bench import Bench
 from truebox.repair.change import Change, step
+from truebox.repair.context import RepairContext
 
 _SYMPTOMS = {
     "crash": ("input-dependent-crash", "fails on some images"),
@@ -16,11 +16,11 @@ _SYMPTOMS = {
 }
 
 
-def host_nms(bench: Bench) -> Iterator[Change]:
-    tails = tuple(node.name or "" for node in bench.model.graph if edit.is_op(node, "NonMaxSuppression"))
+def host_nms(context: RepairContext) -> Iterator[Change]:
+    tails = tuple(node.name or "" for node in context.model.graph if edit.is_op(node, "NonMaxSuppression"))
     if not tails:
         return
-    symptom = bench.reading.symptom
+    symptom = context.reading.symptom
     kind, problem = _SYMPTOMS.get(symptom, ("nms-mismatch", "keeps other boxes than it should"))
     yield Change(
         kind,

@@ -13,17 +13,17 @@ from typing import Self
 from truebox import progress
 from truebox.errors import BadInput
 from truebox.gate.rules import judge
-from truebox.gate.verdict import Observed, Rules, Verdict
+from truebox.gate.verdict import Predictions, Rules, Verdict
 from truebox.media.sample import Sample, select
 from truebox.media.sources import Item, Source, expand
 from truebox.pipeline.isolated import Isolated
-from truebox.pipeline.models import Compiled, Planned
-from truebox.pipeline.saved import Saved
+from truebox.pipeline.models import NativeModel, OnnxModel
+from truebox.pipeline.saved import SavedSubject
 from truebox.pipeline.subject import LOW_CONF, Settings, Subject
 from truebox.pipeline.worker import Worker
 from truebox.scratch import Scratch
 from truebox.subjects.choice import MOST_IMAGES
-from truebox.subjects.models import Overrides, Resolved
+from truebox.subjects.models import LoadedSubject, Overrides
 from truebox.subjects.resolve import resolve, surprises, warn_of_unused
 from truebox.targets import target
 from truebox.trial import soundness
@@ -35,12 +35,12 @@ class Trial:
     """A verdict with its evidence. Both sides hold the same images: the sample's `indices`."""
 
     verdict: Verdict
-    reference: Observed
-    candidate: Observed
+    reference: Predictions
+    candidate: Predictions
     indices: tuple[int, ...]
 
 
-class Lab:
+class Evaluator:
     """`limit` caps how many of the images are used. Identical files count once, unless `copies` are wanted."""
 
     def __init__(
@@ -48,7 +48,7 @@ class Lab:
     ) -> None:
         self.rules, self.started = rules, time.monotonic()
         self._limit, self._copies, self._scattered = limit, copies, False
-        self._resolved: list[tuple[Resolved, Overrides]] = []
+        self._resolved: list[tuple[LoadedSubject, Overrides]] = []
         self._offered = list(expand(images))  # type: ignore[arg-type]
         if not self._offered:
             raise BadInput("No images were given.", "Give a folder of images like those that the model will see.")
@@ -89,46 +89,50 @@ class Lab:
         """Uses this sample from here on. Earlier observations no longer line up with it."""
         self.sample, self.everything = sample, tuple(range(len(sample.items)))
 
-    def resolve(self, written: str | os.PathLike[str], overrides: Overrides, like: Resolved | None = None) -> Resolved:
+    def resolve(
+        self, written: str | os.PathLike[str], overrides: Overrides, like: LoadedSubject | None = None
+    ) -> LoadedSubject:
         """A float graph that is asked to run in int8 is quantised, on the tuning images."""
         step = max(1, len(self.sample.items) // MOST_IMAGES)
         resolved = resolve(written, overrides, self.sample.items[::step], self.worker, like)
-        if isinstance(resolved.subject, Saved) and resolved.subject.covers_every_image:
+        if isinstance(resolved.subject, SavedSubject) and resolved.subject.covers_every_image:
             self._scatter_frames()
         self._resolved.append((resolved, overrides))
         subject = resolved.subject
-        if isinstance(subject, Planned) and resolved.precision == "int8" and not resolved.is_quantised:
+        if isinstance(subject, OnnxModel) and resolved.precision == "int8" and not resolved.is_quantised:
             plan = subject.plan.then("int8", **target(subject.plan.runtime).int8_options)
-            return replace(resolved, subject=Planned(subject.path, plan, tuple(self.sample.pick(self.sample.tuning))))
+            return replace(resolved, subject=OnnxModel(subject.path, plan, tuple(self.sample.pick(self.sample.tuning))))
         return resolved
 
     def open(self, subject: Subject) -> Isolated:
-        """Opens it in the lab's worker, in place of the last one."""
+        """Opens it in the evaluator's worker, in place of the last one."""
         with progress.task("Loading the model"):
             return Isolated(subject, self.worker)
 
     def observe(
-        self, side: Resolved | Subject, indices: Sequence[int] | None = None, doing: str = "Running"
-    ) -> Observed:
+        self, side: LoadedSubject | Subject, indices: Sequence[int] | None = None, doing: str = "Running"
+    ) -> Predictions:
         """Runs a subject on these images of the sample, or on all."""
         items = self.sample.pick(self.everything if indices is None else indices)
-        subject = side.subject if isinstance(side, Resolved) else side
-        if isinstance(subject, Saved):
+        subject = side.subject if isinstance(side, LoadedSubject) else side
+        if isinstance(subject, SavedSubject):
             observed = self._replay(subject, items)
         else:
             running = self.open(subject)
             sizes = soundness.batch_sizes(subject)
             stream = running.stream(items, Settings(LOW_CONF, batch=sizes[0] if sizes[1:] else None, strict=True))
             results = list(progress.track(stream, doing, len(items)))
-            observed = Observed(results, running.ran, unsound=soundness.deaths(running), names=_numbered(subject.names))
+            observed = Predictions(
+                results, running.ran, unsound=soundness.deaths(running), names=_numbered(subject.names)
+            )
         looks = zip(self.sample.items, self.sample.looks, strict=True)
         observed = replace(observed, looks={(item.source, item.frame): look for item, look in looks})
-        return _described(observed, side) if isinstance(side, Resolved) else observed
+        return _described(observed, side) if isinstance(side, LoadedSubject) else observed
 
     def trial(
         self,
-        reference: Observed,
-        candidate: Resolved | Subject,
+        reference: Predictions,
+        candidate: LoadedSubject | Subject,
         batches: Sequence[int] = (),
         doing: str = "Running the candidate",
     ) -> Trial:
@@ -137,12 +141,14 @@ class Lab:
         A compiled model is tried at all of its own batch sizes, as well as at `batches`. A candidate that was
         calibrated is judged only on the images that it has not seen.
         """
-        subject = candidate.subject if isinstance(candidate, Resolved) else candidate
-        if isinstance(subject, Saved) and batches:
+        subject = candidate.subject if isinstance(candidate, LoadedSubject) else candidate
+        if isinstance(subject, SavedSubject) and batches:
             raise BadInput("Saved results cannot be run at other batch sizes.", "Leave out --batch.")
-        indices = self.sample.judging if isinstance(subject, Planned | Compiled) and subject.tuned else self.everything
+        indices = (
+            self.sample.judging if isinstance(subject, OnnxModel | NativeModel) and subject.tuned else self.everything
+        )
         observed, trusted = self.observe(candidate, indices, doing), reference.pick(indices)
-        if isinstance(subject, Saved):
+        if isinstance(subject, SavedSubject):
             listed = [row for row, result in enumerate(observed.results) if result.error_kind != "not-saved"]
             if not listed:
                 raise BadInput(f"{subject.path} has a result for none of the images used.", "Give its own images.")
@@ -151,7 +157,7 @@ class Lab:
         verdict = judge(trusted, observed, self.rules)
         running, items = self.open(subject), self.sample.pick(indices)
         smallest, *larger = soundness.batch_sizes(subject)
-        others = sorted({*batches, *(() if isinstance(subject, Planned) else larger)} - {smallest})
+        others = sorted({*batches, *(() if isinstance(subject, OnnxModel) else larger)} - {smallest})
         for batch in others:
             failures = soundness.in_batches(running, items, observed, trusted if verdict else None, batch, self.rules)
             verdict = verdict.unsound(*failures)
@@ -161,7 +167,7 @@ class Lab:
                     verdict = verdict.unsound(*soundness.on_probes(running, items, trusted, batch))
         return Trial(verdict, trusted, observed, indices)
 
-    def _replay(self, saved: Saved, items: Sequence[Item]) -> Observed:
+    def _replay(self, saved: SavedSubject, items: Sequence[Item]) -> Predictions:
         """Pairs with every image offered, copies too, since some formats count their way through the folder."""
         offered = [item for item in self._offered if not item.is_video]
         offered += self._every_frame() if saved.covers_every_image else self._sampled_frames()
@@ -170,7 +176,7 @@ class Lab:
             read = replay.read
             assert read is not None
             missing = [result.label for result in results.values() if result.error_kind == "not-saved"]
-            return Observed(
+            return Predictions(
                 [results.get((item.source, item.frame)) or replay.blank(item) for item in items],
                 replay.ran,
                 cut=read.cut,
@@ -206,9 +212,9 @@ def _numbered(names: tuple[str, ...]) -> tuple[tuple[int, str], ...]:
     return tuple((class_id, name) for class_id, name in enumerate(names) if name and name != str(class_id))
 
 
-def _described(observed: Observed, side: Resolved) -> Observed:
+def _described(observed: Predictions, side: LoadedSubject) -> Predictions:
     """Adds what was learnt while the subject was read."""
-    if isinstance(side.subject, Saved):
+    if isinstance(side.subject, SavedSubject):
         return replace(observed, notes=side.notes + observed.notes)
     detail = "; ".join(filter(None, (observed.ran.detail, side.provenance)))
     return replace(

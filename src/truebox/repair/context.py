@@ -15,16 +15,16 @@ import onnx_ir as ir
 
 from truebox.errors import TrueboxError
 from truebox.gate.rules import MAX_DRIFT, MIN_FIT, judge
-from truebox.gate.verdict import Observed
+from truebox.gate.verdict import Predictions
 from truebox.graph.files import save_graph
 from truebox.media.sources import Item
-from truebox.pipeline.models import Planned, read_graph
+from truebox.pipeline.models import OnnxModel, read_graph
 from truebox.pipeline.subject import LOW_CONF, Settings, Subject
 from truebox.repair.change import Change, changed_plan
 from truebox.repair.distance import distance
 from truebox.repair.layers import Layers, compare_layers
 from truebox.trial import soundness
-from truebox.trial.lab import Lab
+from truebox.trial.evaluator import Evaluator
 
 T = TypeVar("T")
 Symptom = Literal["none", "refused", "not-finite", "crash", "batch-refused", "batch-differs"]
@@ -37,7 +37,7 @@ _PROGRESS = 0.9
 
 
 @dataclass(frozen=True)
-class Reading:
+class QuickScore:
     """`loss` is the distance from the reference, and more for each way of being unsound.
 
     `agreement` is the gate's, or 0 if boxes or scores are biased or objects are lost. `message` is the
@@ -51,15 +51,15 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Setup:
+class RepairSetup:
     """`reference` covers the whole sample. Searches use its `indices`, or `more` where they weigh small losses.
 
     Batches and probes cost time, so they are tried only where the candidate failed on them. `used` collects the images
     that a search has seen, which may not judge what it finds.
     """
 
-    lab: Lab
-    reference: Observed
+    evaluator: Evaluator
+    reference: Predictions
     indices: tuple[int, ...]
     more: tuple[int, ...]
     batches: tuple[int, ...] = ()
@@ -67,34 +67,34 @@ class Setup:
     deadline: float = math.inf
     used: set[int] = field(default_factory=set)
 
-    def observe(self, subject: Subject, indices: Sequence[int]) -> Observed:
+    def observe(self, subject: Subject, indices: Sequence[int]) -> Predictions:
         self.used.update(indices)
-        running = self.lab.open(subject)
-        results = list(running.stream(self.lab.sample.pick(indices), Settings(conf=LOW_CONF, strict=True)))
-        return Observed(results, self.reference.ran)
+        running = self.evaluator.open(subject)
+        results = list(running.stream(self.evaluator.sample.pick(indices), Settings(conf=LOW_CONF, strict=True)))
+        return Predictions(results, self.reference.ran)
 
-    def read(self, subject: Subject, indices: Sequence[int] | None = None) -> Reading:
+    def read(self, subject: Subject, indices: Sequence[int] | None = None) -> QuickScore:
         indices = self.indices if indices is None else indices
-        expected, rules = self.reference.pick(indices), self.lab.rules
+        expected, rules = self.reference.pick(indices), self.evaluator.rules
         try:
             observed = self.observe(subject, indices)
         except TrueboxError as error:
-            return Reading(2.0, symptom="refused", message=error.message)
+            return QuickScore(2.0, symptom="refused", message=error.message)
         loss = distance(expected, observed, rules.conf)
         if failed := [result for result in observed.results if result.error]:
             message = failed[0].error or ""
             if failed[0].error_kind == "not-finite":
-                return Reading(loss + 0.5, symptom="not-finite", message=message)
-            return Reading(loss + 1, symptom="refused" if len(failed) == len(indices) else "crash", message=message)
-        if unsound := next(self._unsound(subject, self.lab.sample.pick(indices), observed), None):
+                return QuickScore(loss + 0.5, symptom="not-finite", message=message)
+            return QuickScore(loss + 1, symptom="refused" if len(failed) == len(indices) else "crash", message=message)
+        if unsound := next(self._unsound(subject, self.evaluator.sample.pick(indices), observed), None):
             return replace(unsound, loss=loss + unsound.loss)
         verdict = judge(expected, observed, rules)
         unbiased = (verdict.fit or 0) >= MIN_FIT and abs(verdict.drift or 0) <= MAX_DRIFT
         complete = (verdict.lost or 0) <= rules.max_lost
-        return Reading(loss, (verdict.agreement or 0) if unbiased and complete else 0)
+        return QuickScore(loss, (verdict.agreement or 0) if unbiased and complete else 0)
 
-    def _unsound(self, subject: Subject, items: list[Item], alone: Observed) -> Iterator[Reading]:
-        running = self.lab.open(subject)
+    def _unsound(self, subject: Subject, items: list[Item], alone: Predictions) -> Iterator[QuickScore]:
+        running = self.evaluator.open(subject)
         for batch in self.batches:
             try:
                 results = list(running.stream(items, Settings(conf=LOW_CONF, strict=True, batch=batch)))
@@ -102,29 +102,29 @@ class Setup:
             except TrueboxError as error:
                 failure = error.message
             if failure:
-                yield Reading(1.0, symptom="batch-refused", message=failure)
-            elif distance(alone, replace(alone, results=results), self.lab.rules.conf) > _BATCH_NOISE:
-                yield Reading(1.0, symptom="batch-differs")
+                yield QuickScore(1.0, symptom="batch-refused", message=failure)
+            elif distance(alone, replace(alone, results=results), self.evaluator.rules.conf) > _BATCH_NOISE:
+                yield QuickScore(1.0, symptom="batch-differs")
         if self.probes and (failures := soundness.on_probes(running, items, alone)):
             overflows = failures[0].kind == "not-finite"
-            yield Reading(1.0, symptom="not-finite" if overflows else "crash", message=failures[0].message)
+            yield QuickScore(1.0, symptom="not-finite" if overflows else "crash", message=failures[0].message)
 
 
-class Bench:
+class RepairContext:
     """One failing plan. `trusted` is the reference as a plan, where it is one. What is learnt is learnt once."""
 
-    def __init__(self, setup: Setup, subject: Planned, trusted: Planned | None = None) -> None:
+    def __init__(self, setup: RepairSetup, subject: OnnxModel, trusted: OnnxModel | None = None) -> None:
         self.setup, self.subject, self.trusted = setup, subject, trusted
-        self._readings: dict[str, Reading] = {}
+        self._readings: dict[str, QuickScore] = {}
 
     @cached_property
-    def reading(self) -> Reading:
+    def reading(self) -> QuickScore:
         return self.setup.read(self.subject)
 
     @cached_property
     def model(self) -> ir.Model:
         """The graph after its rewrites, to look at and not to edit."""
-        return read_graph(flattened(self.setup.lab, self.subject).path)
+        return read_graph(flattened(self.setup.evaluator, self.subject).path)
 
     @cached_property
     def layers(self) -> Layers | None:
@@ -133,20 +133,20 @@ class Bench:
             return None
         for item in self.items[:4]:
             try:
-                return self.setup.lab.worker.call(compare_layers, self.trusted, self.subject, item)
+                return self.setup.evaluator.worker.call(compare_layers, self.trusted, self.subject, item)
             except TrueboxError:
                 continue
         return None
 
     @property
     def items(self) -> list[Item]:
-        return self.setup.lab.sample.pick(self.setup.indices)
+        return self.setup.evaluator.sample.pick(self.setup.indices)
 
     @property
     def out_of_time(self) -> bool:
         return time.monotonic() >= self.setup.deadline
 
-    def read(self, change: Change, indices: Sequence[int] | None = None) -> Reading:
+    def read(self, change: Change, indices: Sequence[int] | None = None) -> QuickScore:
         subject = changed_plan(self.subject, [change])
         if (key := repr((subject.path, subject.plan, indices))) not in self._readings:
             self._readings[key] = self.setup.read(subject, indices)
@@ -155,7 +155,7 @@ class Bench:
     def cured_by(self, change: Change) -> bool:
         """A plan that failed narrowly may pass on these images as it is, so a repair must also do better on them."""
         before, after = (self.read(each, self.setup.more) for each in (Change("", "", ""), change))
-        return after.agreement >= self.setup.lab.rules.min_agreement and after.loss < _PROGRESS * before.loss
+        return after.agreement >= self.setup.evaluator.rules.min_agreement and after.loss < _PROGRESS * before.loss
 
     @property
     def graph_is_sound(self) -> bool:
@@ -168,7 +168,7 @@ class Bench:
         whenever it is stopped.
         """
         setup = self.setup
-        least = setup.lab.rules.min_agreement
+        least = setup.evaluator.rules.min_agreement
         best = self.read(change_for(list(parts)), setup.more).agreement
         if best < least:
             return None
@@ -189,16 +189,16 @@ class Bench:
         return kept
 
 
-def scratch_file(lab: Lab) -> Path:
-    return Path(tempfile.mkdtemp(dir=lab.scratch)) / "model.onnx"
+def scratch_file(evaluator: Evaluator) -> Path:
+    return Path(tempfile.mkdtemp(dir=evaluator.scratch)) / "model.onnx"
 
 
-def flattened(lab: Lab, subject: Planned) -> Planned:
+def flattened(evaluator: Evaluator, subject: OnnxModel) -> OnnxModel:
     """The same subject with its rewrites done, so that experiments on it do not repeat them."""
-    return lab.worker.call(_flatten, subject, scratch_file(lab)) if subject.plan.rewrites else subject
+    return evaluator.worker.call(_flatten, subject, scratch_file(evaluator)) if subject.plan.rewrites else subject
 
 
-def _flatten(subject: Planned, path: Path) -> Planned:
+def _flatten(subject: OnnxModel, path: Path) -> OnnxModel:
     draft, _ = subject.draft()
     save_graph(draft.model, path)
-    return Planned(path, subject.plan.but(recipe=draft.recipe, rewrites=()))
+    return OnnxModel(path, subject.plan.but(recipe=draft.recipe, rewrites=()))

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from truebox.diagnosis.experiments import EXACT
+from truebox.diagnosis.heuristics import suspicions
 from truebox.diagnosis.result import Cause
-from truebox.diagnosis.search import Lead, Search
-from truebox.diagnosis.signs import signs
+from truebox.diagnosis.search import Hypothesis, Search
 from truebox.repair.change import Change
 
 _WORTH_A_MENTION = 0.7
@@ -16,16 +16,16 @@ _WORTH_A_MENTION = 0.7
 
 def causes_of(search: Search) -> tuple[Cause, ...]:
     if search.passing:
-        lead = min(search.passing, key=_doubt)
-        return _causes(search, lead)
-    closest, leads = search.closest, tuple[Cause, ...]()
+        hypothesis = min(search.passing, key=_doubt)
+        return _causes(search, hypothesis)
+    closest, hypotheses = search.closest, tuple[Cause, ...]()
     if closest.reading.loss <= _WORTH_A_MENTION * search.start.reading.loss:
-        leads = _causes(search, closest)
-    if leads and closest.reading.loss <= EXACT and not search.bench:
-        return leads
-    kinds = {cause.kind for cause in leads}
-    others = {cause.kind: cause for cause in reversed(list(signs(search))) if cause.kind not in kinds}
-    return (*leads, *reversed(others.values()))
+        hypotheses = _causes(search, closest)
+    if hypotheses and closest.reading.loss <= EXACT and not search.context:
+        return hypotheses
+    kinds = {cause.kind for cause in hypotheses}
+    others = {cause.kind: cause for cause in reversed(list(suspicions(search))) if cause.kind not in kinds}
+    return (*hypotheses, *reversed(others.values()))
 
 
 def ruled_out(search: Search, causes: tuple[Cause, ...]) -> tuple[str, ...]:
@@ -42,22 +42,27 @@ def ruled_out(search: Search, causes: tuple[Cause, ...]) -> tuple[str, ...]:
     )
 
 
-def _doubt(lead: Lead) -> tuple[bool, bool, bool, float]:
+def _doubt(hypothesis: Hypothesis) -> tuple[bool, bool, bool, float]:
     """Other weights would explain anything, so a fault with a name comes before them if it fits as well."""
-    loose = lead.reading.loss > 0.05
-    return not lead.is_certain, loose, any(change.borrows for change in lead.changes), round(lead.reading.loss, 2)
+    loose = hypothesis.reading.loss > 0.05
+    return (
+        not hypothesis.is_certain,
+        loose,
+        any(change.uses_reference_weights for change in hypothesis.changes),
+        round(hypothesis.reading.loss, 2),
+    )
 
 
-def _cause(search: Search, lead: Lead, change: Change) -> Cause:
-    before, after = search.experiments.trial.verdict, lead.verdict
+def _cause(search: Search, hypothesis: Hypothesis, change: Change) -> Cause:
+    before, after = search.experiments.trial.verdict, hypothesis.verdict
     doing = "Doing the same to the reference" if change.on_reference else "Undoing that"
-    if change.borrows:
+    if change.uses_reference_weights:
         doing = "Giving it the reference's weights"
-    if others := [other.kind for other in lead.changes if other.kind != change.kind]:
+    if others := [other.kind for other in hypothesis.changes if other.kind != change.kind]:
         doing += f", with the {' and '.join(dict.fromkeys(others))},"
     was = f"from {before.agreement:.2f} " if before.agreement is not None else ""
     if after is None or after.agreement is None:
-        gone = 1 - lead.reading.loss / search.start.reading.loss
+        gone = 1 - hypothesis.reading.loss / search.start.reading.loss
         outcome = f"removes {gone:.0%} of the difference on {len(search.experiments.setup.indices)} images."
     elif not after:
         outcome = f"takes agreement {was}to {after.agreement:.2f}, but the gate does not pass. {after.reasons[0]}"
@@ -69,30 +74,30 @@ def _cause(search: Search, lead: Lead, change: Change) -> Cause:
         outcome += " That shows where the fault is, and only suggests its kind."
     confirmed = bool(after) and change.certain
     return Cause(
-        change.kind, confirmed, f"{change.finding} {doing} {outcome}", _nodes(search, lead, change), change.repair
+        change.kind, confirmed, f"{change.finding} {doing} {outcome}", _nodes(search, hypothesis, change), change.repair
     )
 
 
-def _nodes(search: Search, lead: Lead, change: Change) -> tuple[str, ...]:
+def _nodes(search: Search, hypothesis: Hypothesis, change: Change) -> tuple[str, ...]:
     """Only those of the candidate as it was given. A fault that is found by its effect gets the layers' word."""
-    bench = search.bench
-    if bench is None:
+    context = search.context
+    if context is None:
         return ()
     nodes = change.nodes
-    if not nodes and len(lead.changes) == 1 and not change.plan and bench.layers:
-        nodes = bench.layers.guilty
-    known = {node.name for node in bench.model.graph.all_nodes()}
+    if not nodes and len(hypothesis.changes) == 1 and not change.plan and context.layers:
+        nodes = context.layers.guilty
+    known = {node.name for node in context.model.graph.all_nodes()}
     return tuple(name for name in dict.fromkeys(nodes) if name in known)
 
 
-def _causes(search: Search, lead: Lead) -> tuple[Cause, ...]:
-    """One cause for each kind of change in the lead."""
+def _causes(search: Search, hypothesis: Hypothesis) -> tuple[Cause, ...]:
+    """One cause for each kind of change in the hypothesis."""
     causes = []
-    for kind in dict.fromkeys(change.kind for change in lead.changes):
-        *earlier, last = changes = [change for change in lead.changes if change.kind == kind]
-        cause = _cause(search, lead, last)
+    for kind in dict.fromkeys(change.kind for change in hypothesis.changes):
+        *earlier, last = changes = [change for change in hypothesis.changes if change.kind == kind]
+        cause = _cause(search, hypothesis, last)
         evidence = " ".join((*(change.finding for change in earlier), cause.evidence))
-        nodes = tuple(name for change in changes for name in _nodes(search, lead, change))
+        nodes = tuple(name for change in changes for name in _nodes(search, hypothesis, change))
         repair = " ".join(dict.fromkeys(change.repair for change in changes))
         causes.append(replace(cause, evidence=evidence, nodes=nodes, repair=repair))
     return tuple(causes)

@@ -12,13 +12,13 @@ from typing import NamedTuple
 from truebox.errors import Crashed
 from truebox.pipeline.pipeline import Pipeline
 from truebox.pipeline.subject import Settings, Subject
-from truebox.plan import Ran
-from truebox.serve.answering import Answer, Answerer, Question, model_failed
+from truebox.plan import RuntimeInfo
+from truebox.serve.handler import Answer, Answerer, InferRequest, model_failed
 from truebox.serve.health import BEAT_SECONDS
 
 
 class Loaded(NamedTuple):
-    ran: Ran
+    ran: RuntimeInfo
     threads: int
     batch: int
     on_device: bool
@@ -26,19 +26,19 @@ class Loaded(NamedTuple):
 
 
 class Answered(NamedTuple):
-    """`portion` is how many images the pipeline would now like at a time."""
+    """`chunk_size` is how many images the pipeline would now like at a time."""
 
     serial: int
     answers: list[Answer]
-    portion: int
+    chunk_size: int
 
 
 def work(
-    portions: Iterator[tuple[int, list[Question]] | None], subject: Subject, settings: Settings, most_pixels: int
+    chunks: Iterator[tuple[int, list[InferRequest]] | None], subject: Subject, settings: Settings, most_pixels: int
 ) -> Iterator[Loaded | Answered | None]:
-    """Portions are started in order and answered as they finish, so that a large image holds up no other thread.
+    """Chunks are started in order and answered as they finish, so that a large image holds up no other thread.
 
-    None in place of a portion ends the process in good order. None in place of an answer is a heartbeat.
+    None in place of a chunk ends the process in good order. None in place of an answer is a heartbeat.
     """
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a service manager sends it here too, and the server has to drain
     pipeline = subject.open()
@@ -53,11 +53,11 @@ def work(
         try:
             while True:
                 with drawing:
-                    if (portion := next(portions)) is None:
+                    if (chunk_size := next(chunks)) is None:
                         return finished.put(None)
-                serial, questions = portion
+                serial, questions = chunk_size
                 answers = answer(questions)
-                finished.put(Answered(serial, answers, pipeline.portion))
+                finished.put(Answered(serial, answers, pipeline.chunk_size))
                 if model_failed(answers) and (fault := answer.lasting_fault()):
                     raise Crashed(f"The model has stopped working: {fault}")
         except Exception as error:

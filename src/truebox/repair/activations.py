@@ -24,7 +24,7 @@ _TINY = 1e-3
 
 
 @dataclass(frozen=True)
-class Sketch:
+class TensorSummary:
     """Enough of a tensor to compare it. `ranked` samples its sorted values, where TopK may have reordered its rows."""
 
     shape: tuple[int, ...]
@@ -34,18 +34,18 @@ class Sketch:
     peak: float
 
     @classmethod
-    def of(cls, array: Array, reordered: bool) -> Sketch:
+    def of(cls, array: Array, reordered: bool) -> TensorSummary:
         flat, where = array.ravel(), _positions(array.size)
         values = flat.astype(np.float32, copy=False)
         ranked = _bounded(np.sort(values)[where]) if reordered else None
         peak = float(np.maximum(values.max(initial=0), -values.min(initial=0)))
         return cls(array.shape, array.dtype.kind == "f", _bounded(values[where]), ranked, peak)
 
-    def equals(self, other: Sketch) -> bool:
+    def equals(self, other: TensorSummary) -> bool:
         """Row for row, but for the rounding that comes of being compiled with other tensors exposed."""
         return self.shape == other.shape and np.allclose(self.sample, other.sample, 1e-2, _TINY)
 
-    def error(self, other: Sketch, most: int = _SAMPLE) -> float:
+    def error(self, other: TensorSummary, most: int = _SAMPLE) -> float:
         """The typical relative error of an element, from 0 to 2.
 
         A norm would not do: beside pixel coordinates, scores could all be wrong and leave it unmoved.
@@ -77,8 +77,8 @@ def data_tensors(model: ir.Model) -> list[ir.Value]:
 
 
 def survey(
-    model: ir.Model, plan: Plan, inputs: Tensors, hides: Callable[[Mapping[str, Sketch]], bool] | None = None
-) -> tuple[dict[str, Sketch], list[str]]:
+    model: ir.Model, plan: Plan, inputs: Tensors, hides: Callable[[Mapping[str, TensorSummary]], bool] | None = None
+) -> tuple[dict[str, TensorSummary], list[str]]:
     """A sketch of each input and data tensor, by name, and the tensors that cannot be looked at.
 
     Exposing a tensor changes how the graph is compiled, and may cure the fault. `hides` says, from the graph's
@@ -87,14 +87,14 @@ def survey(
     ranking = (node.outputs for node in model.graph if edit.is_op(node, "TopK", "NonMaxSuppression"))
     reordered = {value.name for value in flow.downstream(value for outputs in ranking for value in outputs)}
     outputs = [value.name or "" for value in model.graph.outputs]
-    sketches = {name: Sketch.of(array, False) for name, array in inputs.items()}
+    sketches = {name: TensorSummary.of(array, False) for name, array in inputs.items()}
     hiding: list[str] = []
     unseen = [value.name or "" for value in data_tensors(model) if not value.is_graph_output()]
     waiting: list[list[str]] = [[]]
     while waiting:
         group = waiting.pop(0)
         (arrays,) = _run(model, plan, group, [inputs])
-        seen = {name: Sketch.of(array, name in reordered) for name, array in arrays.items()}
+        seen = {name: TensorSummary.of(array, name in reordered) for name, array in arrays.items()}
         if not group:
             sketches |= seen
         elif not (hides and hides({name: seen[name] for name in outputs})):

@@ -8,27 +8,29 @@ import onnx_ir as ir
 
 from truebox.graph import edit, flow
 from truebox.pipeline.models import read_graph
-from truebox.repair.bench import Bench
 from truebox.repair.change import Change, step
+from truebox.repair.context import RepairContext
 from truebox.repair.layers import learned_around
 
 _QUANTISING = ("QuantizeLinear", "ConvInteger", "MatMulInteger")
 
 
-def added_quantisers(bench: Bench) -> list[ir.Node]:
+def added_quantisers(context: RepairContext) -> list[ir.Node]:
     """The nodes that quantise the candidate's data, or none if the reference is quantised as much."""
 
     def quantisers(model: ir.Model) -> list[ir.Node]:
         data = flow.data_values(model)
         return [node for node in model.graph if edit.is_op(node, *_QUANTISING) and node.outputs[0] in data]
 
-    found = quantisers(bench.model)
-    return [] if found and bench.trusted and len(quantisers(read_graph(bench.trusted.path))) >= len(found) else found
+    found = quantisers(context.model)
+    return (
+        [] if found and context.trusted and len(quantisers(read_graph(context.trusted.path))) >= len(found) else found
+    )
 
 
-def fewest_in_float(bench: Bench) -> Iterator[Change]:
-    model, quantisers = bench.model, added_quantisers(bench)
-    if not quantisers or bench.reading.symptom != "none":
+def fewest_in_float(context: RepairContext) -> Iterator[Change]:
+    model, quantisers = context.model, added_quantisers(context)
+    if not quantisers or context.reading.symptom != "none":
         return
     names = [node.name or "" for node in quantisers]
     head = [node.name or "" for node in quantisers if not learned_around(node)[1]]
@@ -44,7 +46,7 @@ def fewest_in_float(bench: Bench) -> Iterator[Change]:
             nodes=tuple(chosen),
         )
 
-    for suspects in [head] * (0 < len(head) < len(names)) + [names]:
-        if fewest := bench.fewest(suspects, in_float):
+    for suspects in (head, names) if 0 < len(head) < len(names) else (names,):
+        if fewest := context.fewest(suspects, in_float):
             yield in_float(fewest)
         yield in_float(suspects)

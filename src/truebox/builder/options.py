@@ -6,7 +6,7 @@ import functools
 from dataclasses import dataclass
 from pathlib import Path
 
-from truebox.errors import Absent, BadInput, Unavailable
+from truebox.errors import BadInput, NoDevice, Unavailable
 from truebox.pipeline.worker import Worker
 from truebox.subjects.resolve import as_precision
 from truebox.targets import check_name, own_targets, support_of, target, target_names
@@ -14,7 +14,7 @@ from truebox.targets.interface import Support
 
 
 @dataclass(frozen=True)
-class Wishes:
+class BuildOptions:
     """`soc`, `prepare_only`, `aipp` and `camera` belong to one target, and each implies it."""
 
     runtime: str | None = None
@@ -46,9 +46,9 @@ class Wishes:
         if self.plan and (self.runtime or self.precision or self.device or self.size or self.batches or self.keep_io):
             raise BadInput("A plan already settles the runtime, precision, size, batches and inputs.", "Give it alone.")
 
-    def settled(self) -> Wishes:
+    def settled(self) -> BuildOptions:
         """These options, once each target has checked those that are its own."""
-        return functools.reduce(lambda wishes, each: each.settle(wishes), own_targets(), self)
+        return functools.reduce(lambda options, each: each.settle(options), own_targets(), self)
 
     def seconds(self, images: int) -> float:
         """The budget: by default, under three minutes for a hundred images and under five for any number."""
@@ -67,7 +67,7 @@ class Wishes:
             except Unavailable as error:
                 if self.runtime:
                     raise
-                if not isinstance(error, Absent):
+                if not isinstance(error, NoDevice):
                     notes.append(f"{name} was not tried. {error}")
                 continue
             if self.runtime and not support.deploys:

@@ -13,10 +13,10 @@ from truebox.graph import edit, flow
 from truebox.graph.rewrites.to_float import HALF
 from truebox.pipeline.models import read_graph
 from truebox.recipe import Listed
-from truebox.repair.bench import Bench
 from truebox.repair.change import Change, step
+from truebox.repair.context import RepairContext
+from truebox.repair.fixes.refusal import named_in, unknown_nodes
 from truebox.repair.layers import LEARNED, Layers, learned_around
-from truebox.repair.rungs.refusal import named_in, unknown_nodes
 
 _MOST_TRIED = 8
 _ENORMOUS = 1e8
@@ -30,21 +30,23 @@ _Detour = Mapping[ir.Value, ir.Value]
 """Each spoilt tensor, and the earlier one that was right."""
 
 
-def bypasses(bench: Bench) -> Iterator[Change]:
-    if bench.reading.symptom == "refused":
-        yield from _around_refused_nodes(bench)
-    layers = bench.layers
-    if layers is None or bench.trusted is None or bench.trusted.path == bench.subject.path:
+def bypasses(context: RepairContext) -> Iterator[Change]:
+    if context.reading.symptom == "refused":
+        yield from _around_refused_nodes(context)
+    layers = context.layers
+    if layers is None or context.trusted is None or context.trusted.path == context.subject.path:
         return
-    if bench.reading.symptom in _BY_SYMPTOM:
-        detours = itertools.chain(_tails(bench, layers), _idle(bench, layers, read_graph(bench.trusted.path)))
+    if context.reading.symptom in _BY_SYMPTOM:
+        bypass_nodes = itertools.chain(
+            _tails(context, layers), _idle(context, layers, read_graph(context.trusted.path))
+        )
     else:
-        detours = itertools.chain(_tails(bench, layers), _from_the_guilty(bench, layers))
-    for detour in itertools.islice(detours, _MOST_TRIED):
+        bypass_nodes = itertools.chain(_tails(context, layers), _from_the_guilty(context, layers))
+    for detour in itertools.islice(bypass_nodes, _MOST_TRIED):
         between = _between(detour)
-        nodes = [node for node in bench.model.graph if node in between]
-        kind, problem, certain = _kind(bench, layers, detour, nodes)
-        blamed = (*named_in(bench.reading.message, bench.model), *layers.guilty)
+        nodes = [node for node in context.model.graph if node in between]
+        kind, problem, certain = _kind(context, layers, detour, nodes)
+        blamed = (*named_in(context.reading.message, context.model), *layers.guilty)
         names = sorted((node.name or "" for node in nodes), key=lambda name: name not in blamed)
         yield Change(
             kind,
@@ -57,8 +59,8 @@ def bypasses(bench: Bench) -> Iterator[Change]:
         )
 
 
-def _around_refused_nodes(bench: Bench) -> Iterator[Change]:
-    nodes = [node for node in unknown_nodes(bench.model) if node.inputs and node.inputs[0] is not None]
+def _around_refused_nodes(context: RepairContext) -> Iterator[Change]:
+    nodes = [node for node in unknown_nodes(context.model) if node.inputs and node.inputs[0] is not None]
     if nodes:
         yield Change(
             "refused-op",
@@ -67,22 +69,23 @@ def _around_refused_nodes(bench: Bench) -> Iterator[Change]:
             steps=step("bypass", tensors={node.outputs[0].name: edit.operands(node)[0].name for node in nodes}),
             nodes=tuple(node.name or "" for node in nodes),
         )
-    elif bench.subject.plan.runtime == "onnxruntime":
-        for node in edit.nodes_named(bench.model, named_in(bench.reading.message, bench.model)):
+    elif context.subject.plan.runtime == "onnxruntime":
+        for node in edit.nodes_named(context.model, named_in(context.reading.message, context.model)):
             if not edit.operands(node):
                 continue
             yield Change(
                 "export-failure",
-                f"The graph is not valid at {edit.label(node)}, which the model does not need. {bench.reading.message}",
+                f"The graph is not valid at {edit.label(node)}, which the model does not need. "
+                f"{context.reading.message}",
                 "Remove that node.",
                 steps=step("bypass", tensors={node.outputs[0].name: edit.operands(node)[0].name}),
                 nodes=(node.name or "",),
             )
 
 
-def _tails(bench: Bench, layers: Layers) -> Iterator[_Detour]:
+def _tails(context: RepairContext, layers: Layers) -> Iterator[_Detour]:
     """Outputs whose right value the graph had at an earlier node: each alone, then all together."""
-    graph = bench.model.graph
+    graph = context.model.graph
     right = {name for names in layers.right_outputs for name in names}
     tails = {}
     for output in graph.outputs:
@@ -107,18 +110,18 @@ def _tails(bench: Bench, layers: Layers) -> Iterator[_Detour]:
         yield tails
 
 
-def _from_the_guilty(bench: Bench, layers: Layers) -> Iterator[_Detour]:
-    for node in edit.nodes_named(bench.model, layers.guilty[:2]):
+def _from_the_guilty(context: RepairContext, layers: Layers) -> Iterator[_Detour]:
+    for node in edit.nodes_named(context.model, layers.guilty[:2]):
         for early in edit.operands(node):
             if early.name in layers.sketches and _is_plain(node):
-                yield from itertools.islice(({late: early} for late in _rejoining(bench, layers, early, node)), 6)
+                yield from itertools.islice(({late: early} for late in _rejoining(context, layers, early, node)), 6)
 
 
-def _rejoining(bench: Bench, layers: Layers, early: ir.Value, first: ir.Node) -> Iterator[ir.Value]:
+def _rejoining(context: RepairContext, layers: Layers, early: ir.Value, first: ir.Node) -> Iterator[ir.Value]:
     """Later tensors of the same shape that are made of nothing but this one."""
     made, shape = {early}, layers.sketches[early.name or ""].shape
     reached = flow.downstream(first.outputs, _is_plain)
-    for node in bench.model.graph:
+    for node in context.model.graph:
         data = [value for value in edit.operands(node) if value.name in layers.sketches]
         if data and set(data) <= made and _is_plain(node):
             made.update(node.outputs)
@@ -127,9 +130,9 @@ def _rejoining(bench: Bench, layers: Layers, early: ir.Value, first: ir.Node) ->
                 yield late
 
 
-def _idle(bench: Bench, layers: Layers, trusted: ir.Model) -> list[_Detour]:
+def _idle(context: RepairContext, layers: Layers, trusted: ir.Model) -> list[_Detour]:
     """Nodes that the reference does without, and that change nothing on an ordinary image alone. The longest first."""
-    graph = bench.model.graph
+    graph = context.model.graph
     surplus = Counter(node.op_type for node in graph) - Counter(node.op_type for node in trusted.graph)
     lasts: dict[ir.Value, ir.Value] = {}
     for node in graph:
@@ -138,7 +141,7 @@ def _idle(bench: Bench, layers: Layers, trusted: ir.Model) -> list[_Detour]:
             for early in flow.upstream([late], lambda node: node.op_type in surplus and _is_plain(node)) - {late}:
                 if (other := layers.sketches.get(early.name or "")) and other.equals(sketch):
                     lasts[early] = late
-    blamed = set(named_in(bench.reading.message, bench.model))
+    blamed = set(named_in(context.reading.message, context.model))
 
     def promise(detour: _Detour) -> tuple[bool, int, str]:
         nodes = _between(detour)
@@ -158,11 +161,11 @@ def _between(detour: _Detour) -> set[ir.Node]:
     return {node for between in values for value in between if (node := value.producer())}
 
 
-def _kind(bench: Bench, layers: Layers, detour: _Detour, nodes: list[ir.Node]) -> tuple[str, str, bool]:
+def _kind(context: RepairContext, layers: Layers, detour: _Detour, nodes: list[ir.Node]) -> tuple[str, str, bool]:
     """The kind, what the nodes do, and whether that is sure. Operators only suggest what arithmetic was meant for."""
-    if bench.reading.symptom in _BY_SYMPTOM:
-        return *_BY_SYMPTOM[bench.reading.symptom], True
-    recipe, operators = bench.subject.plan.recipe, {node.op_type for node in nodes}
+    if context.reading.symptom in _BY_SYMPTOM:
+        return *_BY_SYMPTOM[context.reading.symptom], True
+    recipe, operators = context.subject.plan.recipe, {node.op_type for node in nodes}
     late, early = next(iter(detour.items()))
     spoilt = layers.sketches[late.name or ""]
     casts = {edit.attribute(node, "to") for node in nodes if node.op_type == "Cast"}

@@ -21,7 +21,7 @@ class Speed(NamedTuple):
     latency_ms: float
 
 
-class Track:
+class Benchmark:
     """The images that everything is timed on: about `seconds` of them, for a model that takes `each` an image."""
 
     def __init__(self, items: Sequence[Item], for_latency: bool, seconds: float, each: float) -> None:
