@@ -79,7 +79,7 @@ BAD = {
     "2% of the boxes twice": (lambda f, n: f if n % 5 else f[[*range(10), 9]], "losses"),
     "2% of the scores crushed": (lambda f, n: f if n % 5 else wobbled(f, f.scores.argmax(), -0.7), "losses"),
     "two of 25 cars lost": (lambda f, n: f[(f.class_ids != 1) | (n > 4)], "losses"),
-    "boxes 5% too large": (lambda f, n: grown(f, 1.05), "fit"),
+    "boxes 2% too large": (lambda f, n: grown(f, 1.02), "bias"),
     "a fifth of the boxes 6 px off": (lambda f, n: moved(f, [8, 9], 6), "fit"),
     "3% of the boxes 25 px off": (lambda f, n: f if n % 3 else moved(f, 9, 25), "fit"),
     "scores 0.05 lower": (lambda f, n: replace(f, scores=f.scores - 0.05), "drift"),
@@ -341,7 +341,7 @@ def test_results_with_no_scores_skip_the_score_rules_only():
 
     verdict = verdict_on(scoreless, has_scores=False)
     assert verdict.passed and verdict.drift is None and any("no scores" in note for note in verdict.notes)
-    assert verdict_on(lambda f, n: grown(scoreless(f, n), 1.05), has_scores=False).broken == ("fit",)
+    assert verdict_on(lambda f, n: grown(scoreless(f, n), 1.05), has_scores=False).broken == ("fit", "bias")
     assert not verdict_on(lambda f, n: scoreless(f[:6], n), has_scores=False)
 
 

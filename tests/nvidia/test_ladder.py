@@ -234,7 +234,7 @@ def test_nothing_is_written_if_no_rung_cures_it(gpu, cli, scenes, tmp_path, monk
     done = cli(
         "diagnose", MODEL, engine, "--images", scenes, f"--trtexec={command}", "--fix", "-o", tmp_path / "g.engine"
     )
-    assert done.status == 1 and "No rung of the ladder cures it" in done.out
+    assert done.status == 1 and "None of the known repairs cures it" in done.out
     assert list(tmp_path.iterdir()) == [engine]
 
 

@@ -154,6 +154,12 @@ class Comparison:
         return 1 - float(np.sqrt(np.average((1 - _joined(ious)) ** 2, weights=weights))) if len(weights) else None
 
     @property
+    def bias(self) -> float:
+        """The largest median move of any of the four edges, as a share of the box's side."""
+        moves = [_edge_moves(image) for image in self.images]
+        return max(abs(self._median([each[:, edge] for each in moves]) or 0) for edge in range(4))
+
+    @property
     def mask_fit(self) -> float | None:
         return self._median([np.zeros(0) if i.pairs.mask_iou is None else i.pairs.mask_iou for i in self.images])
 
@@ -251,6 +257,14 @@ def _from_score(side: Side, floor: float) -> Side:
 
 def _score_changes(image: Matched) -> Array:
     return image.candidate.found.scores[image.pairs.candidate] - image.reference.found.scores[image.pairs.reference]
+
+
+def _edge_moves(image: Matched) -> Array:
+    """It is 0 for a box that was only rounded to whole pixels."""
+    pairs = image.pairs
+    before, after = image.reference.found.boxes[pairs.reference], image.candidate.found.boxes[pairs.candidate]
+    sides = np.maximum(np.tile(before[:, 2:] - before[:, :2], 2), 1)
+    return np.where(pairs.iou[:, None] < 1, (after - before) / sides, 0)
 
 
 def _shape(result: Result) -> str:

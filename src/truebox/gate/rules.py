@@ -34,6 +34,7 @@ __all__ = [
 MIN_FIT = 0.955
 MIN_MASK_FIT = 0.965
 MAX_DRIFT = 0.02
+MAX_BIAS = 0.005
 GROUP_AGREEMENT = 0.85
 GROUP_SIGNIFICANCE = 1e-4
 
@@ -115,6 +116,7 @@ def _judge_detections(reference: Predictions, candidate: Predictions, rules: Rul
         .failing("losses", *_losses(comparison, rules))
         .failing("fit", *_fit(verdict))
         .failing("drift", *_drift(verdict.drift))
+        .failing("bias", *_bias(comparison.bias))
         .failing("groups", *_groups(comparison))
         .failing("images", *_images(comparison))
     )
@@ -218,6 +220,12 @@ def _drift(drift: float | None) -> list[str]:
     if drift is None or abs(drift) <= MAX_DRIFT:
         return []
     return [f"Scores are {'higher' if drift > 0 else 'lower'} by a median of {abs(drift):.3f}, more than {MAX_DRIFT}."]
+
+
+def _bias(bias: float) -> list[str]:
+    if bias <= MAX_BIAS:
+        return []
+    return [f"Boxes are all off one way: an edge moves by a median of {bias:.1%} of its box, over {MAX_BIAS:.1%}."]
 
 
 def _groups(comparison: Comparison) -> list[str]:
