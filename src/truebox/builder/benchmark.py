@@ -22,7 +22,7 @@ class Speed(NamedTuple):
 
 
 class Benchmark:
-    """The images that everything is timed on: about `seconds` of them, for a model that takes `each` an image."""
+    """Times candidates against each other, on about `seconds` of images for a model that takes `each` for one."""
 
     def __init__(self, items: Sequence[Item], for_latency: bool, seconds: float, each: float) -> None:
         count = min(_MOST_IMAGES, max(_FEWEST_IMAGES, int(8 * seconds / each)))
@@ -30,11 +30,17 @@ class Benchmark:
         self._for_latency, self._seconds = for_latency, seconds
 
     def warm_up(self, running: Isolated, used: bool = False) -> None:
-        """One that has been `used` on images lacks only the gears that a stream has yet to meet."""
+        """Runs a candidate until its timing is steady.
+
+        One that has been `used` on images lacks only the gears that a stream has yet to meet.
+        """
         running.call(timing.warm_up, self._items[:1] if used else self._items, Settings())
 
     def race(self, runners: Sequence[Isolated], rounds: Iterable[int], deadline: float) -> list[Speed]:
-        """The first runner's median speed, and each other's by its median ratio to the first within a round."""
+        """Times the runners in turns, for these rounds or until the deadline.
+
+        The first runner's median speed, and each other's by its median ratio to the first within a round.
+        """
         laps = []
         for _ in rounds:
             started = time.monotonic()

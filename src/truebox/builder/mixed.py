@@ -38,7 +38,10 @@ class Group:
 
 
 def try_int8(search: Search, label: Label, floating: OnnxModel) -> None:
-    """The search stops once int8 could no longer win on speed."""
+    """Tries a float plan wholly in int8, then with more and more of its layers back in float.
+
+    The search stops once int8 could no longer win on speed.
+    """
     base = replace(floating, calibration=search.calibration)
     rival, name = search.best, str(label.in_int8())
     whole = search.attempt(label.in_int8(), quantised(base), _CALIBRATING)
@@ -59,13 +62,13 @@ def try_int8(search: Search, label: Label, floating: OnnxModel) -> None:
 
 
 def quantised(base: OnnxModel, keep: Sequence[str] = (), form_of: str = "") -> OnnxModel:
-    """In the form that its runtime takes, or that the runtime `form_of` does."""
+    """The plan in int8 but for the layers in `keep`, in the form that its runtime (or `form_of`) takes."""
     plan: Plan = base.plan.then("int8", keep=list(keep), **target(form_of or base.plan.runtime).int8_options)
     return replace(base, plan=plan.but(precision="int8", options={**plan.options, "float": base.plan.precision}))
 
 
 def kept_for(groups: Sequence[Group], share: float) -> tuple[str, ...]:
-    """The most harmful for their work, until only this share of the harm is left. Never all of them."""
+    """The layers to leave in float, the most harmful first, until only this share of the harm is left. Never all."""
     left = total = sum(group.harm for group in groups)
     kept: list[str] = []
     for group in sorted(groups, key=lambda group: -group.harm / group.work)[:-1]:

@@ -15,7 +15,10 @@ from truebox.targets.interface import Support
 
 @dataclass(frozen=True)
 class BuildOptions:
-    """`soc`, `prepare_only`, `aipp` and `camera` belong to one target, and each implies it."""
+    """What the user asks of a build.
+
+    `soc`, `prepare_only`, `aipp` and `camera` belong to one target, and each implies it.
+    """
 
     runtime: str | None = None
     precision: str | None = None
@@ -59,7 +62,7 @@ class BuildOptions:
         return self.precision in (None, precision)
 
     def runtimes(self, worker: Worker) -> tuple[list[Support], list[str]]:
-        """Those to try, and a note for each that is missing. One that was asked for by name must be there."""
+        """The runtimes to try, and a note for each that is missing. One that was asked for by name must be there."""
         found, notes = [], []
         for name in [self.runtime] if self.runtime else target_names():
             try:

@@ -38,7 +38,9 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Build:
-    """`bundle` and `chosen` are None if no candidate passed. It is true if one did.
+    """What a build tried, and what it kept.
+
+    `bundle` and `chosen` are None if no candidate passed. It is true if one did.
 
     `trial` is the chosen candidate's, or else that of the one that came closest. `prepared` is the folder that
     `prepare_only` wrote, which is unverified and no bundle, and `command` is the one that compiles it there.

@@ -33,7 +33,10 @@ _CPU = Rewrites(skips_cells=True)
 
 @dataclass(frozen=True)
 class Prepared:
-    """`cell` is the coarsest stride, if the graph can be made to take any size."""
+    """A model with its base rewrites, and which shortcuts it allows.
+
+    `cell` is the coarsest stride, if the graph can be made to take any size.
+    """
 
     subject: OnnxModel
     is_quantised: bool
@@ -43,7 +46,7 @@ class Prepared:
 
 
 def prepare(model: OnnxModel, options: BuildOptions, tuned: bool, suited: Rewrites = _CPU) -> Prepared:
-    """Untuned, the graph gets only what the options need: the fallback for one that a rewrite would harm."""
+    """Applies the base rewrites that suit the device. Unless `tuned`, it applies only those that the options need."""
     draft, _ = model.draft()
     steps = list(model.plan.rewrites)
 

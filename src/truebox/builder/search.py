@@ -57,7 +57,10 @@ class Label:
 
 @dataclass(eq=False)
 class Attempt:
-    """`problem` says why it has no trial, or why it is out though its trial passed."""
+    """One candidate of a build, with its compiled model, trial and speed.
+
+    `problem` says why it has no trial, or why it is out though its trial passed.
+    """
 
     label: Label
     subject: OnnxModel
@@ -77,7 +80,10 @@ class Attempt:
 
 
 class Search:
-    """The best candidate so far stays open in the `spare` worker, and each new one is timed against it."""
+    """Compiles, gates and times candidates within the budget, and chooses among them.
+
+    The best candidate so far stays open in the `spare` worker, and each new one is timed against it.
+    """
 
     def __init__(
         self, evaluator: Evaluator, spare: Worker, reference: Predictions, options: BuildOptions, each: float
@@ -105,7 +111,10 @@ class Search:
 
     @contextmanager
     def in_time(self, name: str) -> Iterator[None]:
-        """Once something has passed, work that reaches the deadline is cut off, and `name` is recorded as skipped."""
+        """Runs a block under the build's deadline.
+
+        Once something has passed, work that reaches the deadline is cut off, and `name` is recorded as skipped.
+        """
         expiry = self.deadline if self.best else math.inf
         try:
             with self.evaluator.worker.until(expiry), self._spare.until(expiry):
@@ -114,7 +123,10 @@ class Search:
             self.skipped.append(name)
 
     def attempt(self, label: Label, subject: OnnxModel, cost: float = 1) -> Attempt | None:
-        """None if there is no time for it. It takes `cost` ordinary attempts. Until one passes, there is time."""
+        """Compiles, gates and times a plan, which takes `cost` ordinary attempts.
+
+        Returns None if there is no time for it. Until one candidate has passed, there is always time.
+        """
         name = str(label)
         if self.best and not self.has_time(name, cost):
             return None
@@ -150,7 +162,7 @@ class Search:
         return statistics.median(self._durations or [0])
 
     def speed(self, attempt: Attempt) -> float:
-        """By the user's goal; more is better."""
+        """A candidate's speed by the user's goal. More is better."""
         if attempt.timed is None:
             return 0.0
         return 1000 / attempt.timed.latency_ms if self.options.goal == "latency" else attempt.timed.images_per_second
@@ -175,11 +187,11 @@ class Search:
 
     @property
     def best(self) -> Attempt | None:
-        """The one to build on."""
+        """The best candidate so far, to which the next shortcut is added."""
         return self.best_of(self.attempts)
 
     def best_of(self, attempts: Iterable[Attempt]) -> Attempt | None:
-        """Among those that timing cannot tell apart, it is the one that plainly does least."""
+        """The fastest that passed or, of those that timing cannot tell apart, the one with the most shortcuts."""
         return max(self.close(attempts), key=lambda a: (a.subject.plan.shortcuts, self.speed(a)), default=None)
 
     def close(self, attempts: Iterable[Attempt]) -> list[Attempt]:
@@ -188,7 +200,10 @@ class Search:
         return [attempt for attempt in passed if self.speed(attempt) >= _CLOSE * self.speed(passed[0])]
 
     def finish(self) -> Attempt | None:
-        """Races the closest again, each in its own process. Of those about as fast, the truest wins."""
+        """Chooses the winner.
+
+        The closest are timed again, and of those about as fast, the one that agrees most wins.
+        """
         best = self.best
         if best is None:
             return None

@@ -26,7 +26,10 @@ _LEAST_IMAGES = 3
 
 
 def shape_gears(search: Search, prepared: Prepared, plan: Plan) -> Iterator[Proposal]:
-    """Batches are left whole: images of several shapes would split each into padded parts."""
+    """Proposes smaller canvases, which leave out a letterbox's padding.
+
+    Batches are left whole: images of several shapes would split each into padded parts.
+    """
     if prepared.cell is None or max(plan.batch_gears) > 1:
         return
     places = _exercised(search, plan)
@@ -92,7 +95,10 @@ def batching(search: Search, prepared: Prepared, plan: Plan) -> Iterator[Proposa
 
 
 def other_threads(search: Search, prepared: Prepared, plan: Plan) -> Iterator[Proposal]:
-    """Throughput starts from a stream for each core, and latency from one stream with every core."""
+    """Proposes another way to share the cores.
+
+    Throughput starts from a stream for each core, and latency from one stream with every core.
+    """
     cores = machine.cores()
     if search.options.goal == "throughput" and cores > 1:
         yield ("2 threads a stream", plan.but(threads=2)) if cores >= 4 else ("1 stream", plan.but(threads=None))

@@ -31,7 +31,10 @@ NO_MODEL = "Saved results cannot be repaired. Make the change in the code that w
 
 @dataclass
 class Case:
-    """`output` is where a repair goes, if one is wanted. `build_command` is the one that made the candidate."""
+    """A candidate that failed the gate, and the search for its causes.
+
+    `output` is where a repair goes, if one is wanted. `build_command` is the one that made the candidate.
+    """
 
     evaluator: Evaluator
     reference: LoadedSubject

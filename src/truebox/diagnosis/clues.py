@@ -18,7 +18,9 @@ _STRONG, _MOST = 0.3, 30
 
 @dataclass(frozen=True)
 class Clues:
-    """`recipe` is that of the side to be changed, and `other` the other side's, where it has one of its own.
+    """The two sides' detections and recipes, from which causes propose experiments.
+
+    `recipe` is that of the side to be changed, and `other` the other side's, where it has one of its own.
 
     `graph_scales` says that the model rescales its input itself.
     """

@@ -43,7 +43,10 @@ class TrialSide:
 
 
 class Experiments:
-    """`silencing` collects the faults under which the reference, like the candidate, detects nothing."""
+    """Runs either side under a set of changes, and measures how far apart they then are.
+
+    `silencing` collects the faults under which the reference, like the candidate, detects nothing.
+    """
 
     def __init__(self, setup: RepairSetup, reference: TrialSide, candidate: TrialSide, trial: Trial) -> None:
         self.setup, self.reference, self.candidate, self.trial = setup, reference, candidate, trial

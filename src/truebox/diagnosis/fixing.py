@@ -65,7 +65,7 @@ def papers_of(engine: Path) -> Path:
 def write_repair(
     experiments: Experiments, hypothesis: Hypothesis, reference: LoadedSubject, candidate: LoadedSubject, output: Path
 ) -> tuple[bool, str]:
-    """Whether it was written, and a sentence on what it earned."""
+    """Proves a repair and writes it. Returns whether it was written, and a sentence on its verdict."""
     note = "The candidate is compiled, and this repair needs its graph. Diagnose the ONNX file that it was made from."
     try:
         for repaired in _forms(experiments, hypothesis, reference, candidate, output):
@@ -132,7 +132,10 @@ def _save(subject: OnnxModel, path: Path) -> None:
 
 
 def on_unseen_images(setup: RepairSetup, repaired: Subject) -> Verdict:
-    """It must pass on all the images too, as it will have to for `verify`."""
+    """The verdict on a repair, on the images that the search did not use.
+
+    It must pass on all the images too, as it will have to for `verify`.
+    """
     trial = setup.evaluator.trial(setup.reference, repaired, setup.batches, "Proving the repair")
     unseen = [row for row, index in enumerate(trial.indices) if index not in setup.used]
     if not trial.verdict:

@@ -25,7 +25,10 @@ _EVAL = "Diagnosis compares two forms of one model. To compare two models, use `
 
 
 def require_one_model(reference: LoadedSubject, candidate: LoadedSubject) -> None:
-    """Conversion changes a network's nodes, names and types, and leaves the sizes of its weights."""
+    """Refuses two graphs that are different models.
+
+    Conversion changes a network's nodes, names and types, and leaves the sizes of its weights.
+    """
     if isinstance(reference.subject, OnnxModel) and isinstance(candidate.subject, OnnxModel):
         ours, theirs = _weight_sizes(reference.subject.path), _weight_sizes(candidate.subject.path)
         if 2 * sum(size * count for size, count in (ours & theirs).items()) < min(_total(ours), _total(theirs)):
@@ -67,7 +70,7 @@ def _stale(result: Result, first: Result, repeats: bool) -> bool:
 
 
 def require_same_images(trial: Trial, rules: Rules) -> None:
-    """For saved results that no experiment explains: are an image's classes any closer to its own than to another's?"""
+    """Refuses saved results that are for other images: whose classes fit their own image no better than any other."""
     ours, theirs = (_classes(side, rules.conf) for side in (trial.reference, trial.candidate))
     counts = [sum(map(len, side)) for side in (ours, theirs)]
     if min(counts) < 10 or max(counts) > 3 * min(counts) or (trial.verdict.agreement or 0) > 0.1:

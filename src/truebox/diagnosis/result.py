@@ -15,7 +15,9 @@ _OF_THE_VERDICT = {"passed", *(part.name for part in fields(Verdict))}
 
 @dataclass(frozen=True)
 class Cause:
-    """It is `confirmed` only if the gate passes once it is undone, or done to the reference too.
+    """One reason why the candidate sees something else.
+
+    It is `confirmed` only if the gate passes once it is undone, or done to the reference too.
 
     `nodes` are names in the candidate's ONNX graph, the first guilty one first.
     """

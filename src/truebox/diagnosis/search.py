@@ -31,7 +31,10 @@ _NEAR_THE_LINE = 0.1
 
 @dataclass(frozen=True)
 class Hypothesis:
-    """`verdict` is the whole gate's with the changes made, if they came that far."""
+    """A set of changes that may explain the fault, and how well it does.
+
+    `verdict` is the whole gate's with the changes made, if they came that far.
+    """
 
     changes: Changes
     reading: QuickScore
@@ -49,7 +52,9 @@ class Hypothesis:
 
 
 class Search:
-    """After `run`, `passing` has the hypotheses that passed the gate, and `closest` the best of those that did not.
+    """Searches for the fewest changes that make the gate pass.
+
+    After `run`, `passing` has the hypotheses that passed the gate, and `closest` the best of those that did not.
 
     `tried` has the least distance that each kind reached alone.
     """

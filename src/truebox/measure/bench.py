@@ -37,7 +37,10 @@ _REMEDIES = {
 
 @dataclass(frozen=True)
 class Timing:
-    """`latency_ms` and `stages_ms` are for one image at a time. `threads` is for each stream."""
+    """One subject's speed, and where its time goes.
+
+    `latency_ms` and `stages_ms` are for one image at a time. `threads` is for each stream.
+    """
 
     subject: str
     ran: RuntimeInfo
@@ -59,7 +62,10 @@ class Timing:
 def bench(
     subjects: Sequence[str], images: str, settings: Settings, overrides: Overrides, seconds: float
 ) -> list[Timing]:
-    """Each subject has its own process, and they take turns, so that a busy moment does not fall on one."""
+    """Times the subjects.
+
+    Each subject has its own process, and they take turns, so that a busy moment does not fall on one.
+    """
     with Evaluator(images, Rules(), _MOST_IMAGES) as evaluator, ExitStack() as stack:
         staged = [subject for subject in subjects if may_have_input_stage(subject)] or subjects
         sides = [

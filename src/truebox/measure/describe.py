@@ -26,7 +26,9 @@ from truebox.tensors import TensorSpec
 def describe(
     written: str, images: str | None, overrides: Overrides, atc: str | None = None, soc: str | None = None
 ) -> dict[str, Any]:
-    """`atc` is a command to review against the model, for the chip `soc` or else this machine's.
+    """What a subject is, and what could go wrong with it.
+
+    `atc` is a command to review against the model, for the chip `soc` or else this machine's.
 
     A native file whose runtime is not here is described by its `header` alone.
     """

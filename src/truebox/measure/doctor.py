@@ -42,7 +42,10 @@ def examine() -> dict[str, Any]:
 
 
 def clashes(owners: Any) -> list[str]:
-    """`owners` maps each module to the distributions that installed it."""
+    """A sentence for each module that two installed distributions both write.
+
+    `owners` maps each module to the distributions that installed it.
+    """
     return [
         f"{' and '.join(names)} are both installed, and overwrite each other. "
         f"Run `pip uninstall -y {' '.join(names)}`, then install one of them, such as {ours}."

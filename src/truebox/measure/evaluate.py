@@ -26,7 +26,10 @@ _LEAST_BASELINE = 1.0  # points of mAP
 
 @dataclass(frozen=True)
 class Scores:
-    """`metrics` has (mAP, mAP50), from 0 to 100, for "box" and, where there are masks on both sides, "mask"."""
+    """One subject's accuracy against the labels.
+
+    `metrics` has (mAP, mAP50), from 0 to 100, for "box" and, where there are masks on both sides, "mask".
+    """
 
     subject: str
     ran: RuntimeInfo
@@ -99,7 +102,9 @@ def evaluate(
     max_drop: float,
     baseline_overrides: Overrides,
 ) -> Evaluation:
-    """Each of `overrides` describes one side: the subject, or the baseline if it cannot apply to the subject.
+    """Scores a subject against labels, and against a baseline if there is one.
+
+    Each of `overrides` describes one side: the subject, or the baseline if it cannot apply to the subject.
 
     Were it applied to both, a wrong one would spoil both scores alike, and pass.
     """

@@ -14,7 +14,9 @@ from truebox.pipeline.stills import Still
 
 
 def chunks(stills: Iterator[Still], batch: int, threads: int, most: Callable[[], int]) -> Iterator[list[Still]]:
-    """Whole batches, of about `most()` images at the largest. Only files are read ahead: pixels are large.
+    """Cuts a stream of images into the shares that threads take.
+
+    Whole batches, of about `most()` images at the largest. Only files are read ahead: pixels are large.
 
     An error from the source is raised after the images before it.
     """

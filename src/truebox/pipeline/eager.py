@@ -28,7 +28,9 @@ from truebox.tensors import Infer, Tensors, TensorSpec
 
 @dataclass(frozen=True)
 class Eager:
-    """Images go through the model's own `processor`, if it has one, unless `by_recipe`.
+    """A model that runs in its own framework, as a subject.
+
+    Images go through the model's own `processor`, if it has one, unless `by_recipe`.
 
     One that `keep_loaded` leaves its model loaded and parked while it is open and afterwards, until it is dismissed.
     """

@@ -29,9 +29,10 @@ _held: Running | None = None  # in the worker
 
 
 class Isolated(Running):
-    """After a death, the inputs that were in flight run again one at a time. One that kills a worker twice when
-    alone gets an error result; the others get their detections. `unexplained` lists the deaths that no input
-    repeated.
+    """A subject that runs in a worker process, and outlives that worker's crashes.
+
+    After a death, the inputs that were in flight run again one at a time. One that kills a worker twice when alone gets
+    an error result; the others get their detections. `unexplained` lists the deaths that no input repeated.
 
     Subjects may take turns in one `worker`, which saves starting a process for each.
     """

@@ -59,7 +59,9 @@ class _Work:
 
 
 class Pipeline(Running):
-    """`seconds` adds up the time spent in each stage; it is exact while only one thread runs.
+    """Turns images into detections around one engine, in threads.
+
+    `seconds` adds up the time spent in each stage; it is exact while only one thread runs.
 
     If the plan is `proven`, only a trial may run it at other batch sizes than its own.
     """
@@ -314,7 +316,10 @@ def coarsest_stride(recipe: Recipe) -> int:
 
 
 def require_numbers(outputs: Tensors) -> None:
-    """Minus infinity is allowed: it is how graphs mask logits."""
+    """Refuses outputs that hold NaN or infinity.
+
+    Minus infinity is allowed: it is how graphs mask logits.
+    """
     for name, array in outputs.items():
         if array.dtype.kind == "f" and not (array < np.inf).all():
             raise NotFinite(f"The output {name} holds {'NaN' if np.isnan(array).any() else 'infinity'}.")

@@ -22,8 +22,10 @@ _NOT_SAVED = "The saved results do not include this image."
 
 @dataclass(frozen=True)
 class SavedSubject:
-    """`names` is the other side's class table. `size` is that of the frame that the boxes are in, if not the image's
-    own, and `conf` the score at which they were cut.
+    """Results that another program saved, as a subject.
+
+    `names` is the other side's class table. `size` is that of the frame that the boxes are in, if not the image's own,
+    and `conf` the score at which they were cut.
     """
 
     path: Path
@@ -38,7 +40,10 @@ class SavedSubject:
 
 
 class Replay(Running):
-    """Pairing needs every image's name at once, so nothing is yielded until all are known. `read` is then set."""
+    """Gives saved results back, image by image.
+
+    Pairing needs every image's name at once, so nothing is yielded until all are known. `read` is then set.
+    """
 
     def __init__(self, saved: SavedSubject) -> None:
         self._saved = saved

@@ -10,7 +10,10 @@ from truebox.tensors import Infer
 
 
 class Streams:
-    """A thread gets the stream that it had last, if that is free: its memory is still in that core's cache."""
+    """Lends an engine's streams to threads.
+
+    A thread gets the stream that it had last, if that is free: its memory is still in that core's cache.
+    """
 
     def __init__(self, streams: list[Infer]) -> None:
         self._free, self._count = streams, len(streams)

@@ -61,7 +61,9 @@ def image_timeout() -> float:
 
 
 class Worker:
-    """Starts at once, so that it loads while its owner does, and again on the first use after a death.
+    """A child process that runs functions and generators for its owner.
+
+    Starts at once, so that it loads while its owner does, and again on the first use after a death.
 
     `holding` is the subject that is open there, and is lost with the process. Closing kills the process, but if it is
     idle and there is a `on_shutdown`, that is first called there, to end it in good order.
@@ -125,7 +127,10 @@ class Worker:
             self._inbox.put_nowait(("wake", None))
 
     def forget_if_dead(self) -> None:
-        """A process that died while idle is no fault of the next job, which gets a new one."""
+        """Lets go of a process that has exited.
+
+        A process that died while idle is no fault of the next job, which gets a new one.
+        """
         if self._process is not None and self._process.poll() is not None:
             self.close()
 

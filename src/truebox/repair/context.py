@@ -38,10 +38,12 @@ _PROGRESS = 0.9
 
 @dataclass(frozen=True)
 class QuickScore:
-    """`loss` is the distance from the reference, and more for each way of being unsound.
+    """How a plan does on a few images, which is enough to compare repairs.
 
-    `agreement` is the gate's, or 0 if boxes or scores are biased or objects are lost. `message` is the
-    runtime's, if it failed.
+    `loss` is the distance from the reference, and more for each way of being unsound.
+
+    `agreement` is the gate's, or 0 if boxes or scores are biased or objects are lost. `message` is the runtime's, if it
+    failed.
     """
 
     loss: float
@@ -52,7 +54,9 @@ class QuickScore:
 
 @dataclass(frozen=True)
 class RepairSetup:
-    """`reference` covers the whole sample. Searches use its `indices`, or `more` where they weigh small losses.
+    """The reference, images and deadline that every experiment of a repair shares.
+
+    `reference` covers the whole sample. Searches use its `indices`, or `more` where they weigh small losses.
 
     Batches and probes cost time, so they are tried only where the candidate failed on them. `used` collects the images
     that a search has seen, which may not judge what it finds.
@@ -111,7 +115,7 @@ class RepairSetup:
 
 
 class RepairContext:
-    """One failing plan. `trusted` is the reference as a plan, where it is one. What is learnt is learnt once."""
+    """One failing plan, and what has been learnt about it. `trusted` is the reference as a plan, where it is one."""
 
     def __init__(self, setup: RepairSetup, subject: OnnxModel, trusted: OnnxModel | None = None) -> None:
         self.setup, self.subject, self.trusted = setup, subject, trusted
@@ -128,7 +132,10 @@ class RepairContext:
 
     @cached_property
     def layers(self) -> Layers | None:
-        """None where there is no graph to compare with, or one of the two runs on none of the first images."""
+        """The layer-by-layer comparison with the reference.
+
+        None where there is no graph to compare with, or one of the two runs on none of the first images.
+        """
         if self.trusted is None or self.reading.symptom == "refused":
             return None
         for item in self.items[:4]:
@@ -153,7 +160,10 @@ class RepairContext:
         return self._readings[key]
 
     def cured_by(self, change: Change) -> bool:
-        """A plan that failed narrowly may pass on these images as it is, so a repair must also do better on them."""
+        """Whether a change makes the plan pass on the search's images.
+
+        A plan that failed narrowly may pass on these images as it is, so a repair must also do better on them.
+        """
         before, after = (self.read(each, self.setup.more) for each in (Change("", "", ""), change))
         return after.agreement >= self.setup.evaluator.rules.min_agreement and after.loss < _PROGRESS * before.loss
 
@@ -162,10 +172,10 @@ class RepairContext:
         return self.read(Change("", "", "", plan=ON_THE_CPU)).loss <= self.reading.loss / 2
 
     def fewest(self, parts: Sequence[T], change_for: Callable[[list[T]], Change], trials: int = 36) -> list[T] | None:
-        """Few of the parts whose change still keeps half the room that changing them all has over the gate's line.
+        """Delta debugging: a small subset of `parts` whose change is still enough, or None if changing them all is not.
 
-        None if changing them all is not enough. It drops halves, then quarters, and so on, and so has an answer
-        whenever it is stopped.
+        Enough is half the margin over the least agreement that changing them all gives. It drops halves, then quarters,
+        and so on, and so has an answer whenever it is stopped.
         """
         setup = self.setup
         least = setup.evaluator.rules.min_agreement

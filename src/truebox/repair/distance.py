@@ -18,7 +18,10 @@ _UNKNOWN_CUT = 0.5
 
 
 def distance(reference: Predictions, candidate: Predictions, conf: float) -> float:
-    """From 0, for the same detections, to 1. Two sides that detect nothing show no likeness, and are 1 apart."""
+    """How far apart two sides' detections are.
+
+    From 0, for the same detections, to 1. Two sides that detect nothing show no likeness, and are 1 apart.
+    """
     lost, total = shares(reference, candidate, conf).sum(axis=0)
     return float(lost / total) if total else 1.0
 

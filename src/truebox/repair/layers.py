@@ -26,7 +26,9 @@ _GLANCE = 128
 
 @dataclass(frozen=True)
 class Layers:
-    """`errors` has each node's relative error, in graph order, and `guilty` the nodes at which it jumps.
+    """Where two graphs part ways.
+
+    `errors` has each node's relative error, in graph order, and `guilty` the nodes at which it jumps.
 
     `fed_right` says that a learned layer lies before the first of them, and `inside` that one lies after it too.
     `hiding` are nodes whose fault goes away when their output is looked at. `sketches` are of the candidate's tensors,
@@ -43,7 +45,10 @@ class Layers:
 
 
 def compare_layers(reference: OnnxModel, candidate: OnnxModel, item: Item) -> Layers:
-    """Runs native code. Each side is fed the image by its own recipe."""
+    """Compares the inner tensors of two graphs on one image.
+
+    Runs native code. Each side is fed the image by its own recipe.
+    """
     trusted, model = reference.draft()[0].model, candidate.draft()[0].model
     expected, _ = survey(trusted, reference.plan, inputs_for(reference, item))
     finals = [expected[value.name or ""] for value in trusted.graph.outputs]

@@ -28,7 +28,10 @@ _CONFIDENT, _MOST_COUNTED = 0.3, 10
 
 
 def choose(engine: Engine, plan: Plan, recipes: Sequence[Recipe], items: Sequence[Item]) -> Recipe:
-    """The first recipe, unless another is clearly better. Its `origin` says why it won."""
+    """Chooses among recipes by trying them on images.
+
+    The first recipe, unless another is clearly better. Its `origin` says why it won.
+    """
     pipelines = [Pipeline(engine, recipe, plan) for recipe in recipes]
     rows = []
     for item, _ in itertools.islice(stills(items), MOST_IMAGES):

@@ -25,7 +25,10 @@ if TYPE_CHECKING:
 def read_eager(
     source: ModelSource, overrides: Overrides, items: Sequence[Item], like: LoadedSubject | None
 ) -> LoadedSubject:
-    """Leaves the model loaded in this process, for whoever opens the subject. A given recipe replaces its processor."""
+    """Loads a model in its framework, and finds its recipe.
+
+    Leaves the model loaded in this process, for whoever opens the subject. A given recipe replaces its processor.
+    """
     try:
         with borrowed(source) as child, Scratch() as folder:
             child.facts.write_side_files(folder)

@@ -67,7 +67,10 @@ def read_model(
     items: Sequence[Item],
     like: LoadedSubject | None,
 ) -> LoadedSubject:
-    """A graph with the signature of `like` gets its recipe: guessing a better one would hide the graph's fault."""
+    """Reads an ONNX file or a native model, and finds its recipe.
+
+    A graph with the signature of `like` gets its recipe: guessing a better one would hide the graph's fault.
+    """
     plan = Plan(recipe=_NO_RECIPE, runtime=runtime_name, precision=precision)
     if (owner := owner_of(path)) is None:
         return _read(path, plan, None, overrides, items, like)

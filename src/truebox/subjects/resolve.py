@@ -38,7 +38,10 @@ def resolve(
     worker: Worker | None,
     like: LoadedSubject | None = None,
 ) -> LoadedSubject:
-    """`items` are images on which recipes can be tried. `like` is the reference, for a candidate."""
+    """Reads a subject as the user wrote it: a model, a bundle, a kit or saved results.
+
+    `items` are images on which recipes can be tried. `like` is the reference, for a candidate.
+    """
     with progress.task(f"Reading {os.fspath(written)}"):
         resolved = _resolve(os.fspath(written), overrides, items, worker, like)
     if (overrides.aipp or overrides.input) and not isinstance(resolved.subject, OnnxModel | NativeModel):

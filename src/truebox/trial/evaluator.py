@@ -41,7 +41,10 @@ class Trial:
 
 
 class Evaluator:
-    """`limit` caps how many of the images are used. Identical files count once, unless `copies` are wanted."""
+    """Runs subjects on a sample of the user's images, in a worker process, and puts them through the gate.
+
+    `limit` caps how many of the images are used. Identical files count once, unless `copies` are wanted.
+    """
 
     def __init__(
         self, images: Source | Iterable[Source], rules: Rules, limit: int | None = None, copies: bool = False
@@ -92,7 +95,10 @@ class Evaluator:
     def resolve(
         self, written: str | os.PathLike[str], overrides: Overrides, like: LoadedSubject | None = None
     ) -> LoadedSubject:
-        """A float graph that is asked to run in int8 is quantised, on the tuning images."""
+        """Reads a subject as the user wrote it.
+
+        A float graph that is asked to run in int8 is quantised, on the tuning images.
+        """
         step = max(1, len(self.sample.items) // MOST_IMAGES)
         resolved = resolve(written, overrides, self.sample.items[::step], self.worker, like)
         if isinstance(resolved.subject, SavedSubject) and resolved.subject.covers_every_image:

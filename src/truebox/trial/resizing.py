@@ -13,7 +13,10 @@ _PROVING_IMAGES = 40
 
 
 def resized(evaluator: Evaluator, model: OnnxModel, size: tuple[int, int] | None, notes: list[str]) -> OnnxModel:
-    """Another size is another model, which becomes the reference once the rewrite is proven."""
+    """The model at another input size, once resizing it back has reproduced the original.
+
+    Another size is another model, which becomes the reference once the rewrite is proven.
+    """
     own = model.plan.recipe.preprocessing.size
     if size is None or size == own:
         return model

@@ -20,7 +20,10 @@ from truebox.trial.evaluator import Evaluator, Trial
 def keep(
     evaluator: Evaluator, compiled: NativeModel, source: Path, trial: Trial, output: Path, *, canaries: bool = True
 ) -> None:
-    """`compiled` must be the very files that `trial` ran."""
+    """Writes a model that has passed as a bundle, and fills the compilation cache for it.
+
+    `compiled` must be the very files that `trial` ran.
+    """
     recorded = record_canaries(compiled, evaluator.worker) if canaries else None
     machine = evaluator.worker.call(Machine.here, compiled.plan.runtime)
     write_bundle(output, compiled, source, trial.verdict.to_json(), machine, recorded)
@@ -31,7 +34,10 @@ def keep(
 
 
 def record_canaries(compiled: NativeModel, worker: Worker) -> Canaries | None:
-    """None, with a warning, for a model that shows nothing on generated images by which to check it."""
+    """Records what the model computes from generated images.
+
+    None, with a warning, for a model that shows nothing on generated images by which to check it.
+    """
     with progress.task("Recording the canaries"), Isolated(compiled, worker) as running:
         canaries = running.call(record, compiled)
     if canaries.candidates or canaries.feature_maps:

@@ -24,7 +24,10 @@ from truebox.trial.evaluator import Evaluator, Trial
 def resolve_pair(
     evaluator: Evaluator, reference: Written, candidate: Written, overrides: Overrides
 ) -> tuple[LoadedSubject, LoadedSubject]:
-    """`--family` and `--recipe` describe the first of the two that is a bare model."""
+    """Reads both subjects, and refuses a pair that cannot be compared.
+
+    `--family` and `--recipe` describe the first of the two that is a bare model.
+    """
     # An input stage is the candidate's, unless only the reference can have one built in.
     for_reference = may_have_input_stage(reference) and not may_have_input_stage(candidate)
     unstaged = overrides.without_input_stage()
@@ -51,7 +54,10 @@ def resolve_pair(
 def try_pair(
     evaluator: Evaluator, reference: LoadedSubject, candidate: LoadedSubject, batches: Sequence[int] = ()
 ) -> Trial:
-    """A candidate that will not load, or dies on everything, has failed; such a reference is an error."""
+    """Runs the reference, then puts the candidate through the gate.
+
+    A candidate that will not load, or dies on everything, has failed; such a reference is an error.
+    """
     trusted = evaluator.observe(reference, doing="Running the reference")
     try:
         return evaluator.trial(trusted, candidate, batches)

@@ -25,7 +25,7 @@ _Table = Mapping[int, int]
 
 
 def readings(clues: Clues) -> Iterator[Change]:
-    """A fault done to the reference would serve as well, but only this can be measured from the results."""
+    """Proposes other numberings of the classes, which are undone on the candidate's results."""
     for finding, table in _tables(clues):
         yield Change(_KIND, finding, _REPAIR, retouch=partial(_renumbered, table))
     seen = _seen(clues)
