@@ -52,6 +52,8 @@ def edits(reference: Sequence[Result]) -> Iterator[Edited]:
         yield Edited(f"the {count} rarest classes lost", "not pass" if count == 28 else "", _rarest(reference, count))
     yield Edited("3% of the objects in another class", "", _relabelled(0.03))
     yield Edited("3% of the scores halved", "", _rescored(0.03, 0.5))
+    yield Edited("4% of the boxes moved by a third, and scores jittered", "", _moved_under_noise(0.04))
+    yield Edited("every box copied below the frame", "not pass", _copied_outside)
     for factor in (0.9, 0.98):
         yield Edited(f"scores times {factor}", "", _rescored(1, factor))
     for factor in (0.97, 0.99, 1.01, 1.02, 1.05):
@@ -128,6 +130,20 @@ def _scaled(share: float, factor: float) -> Edit:
         return replace(found, boxes=centres + (found.boxes - centres) * factors)
 
     return edit
+
+
+def _moved_under_noise(share: float) -> Edit:
+    def edit(found: Detections, _: Result, rng: np.random.Generator) -> Detections:
+        moves = (rng.random(len(found)) < share) * (found.boxes[:, 2] - found.boxes[:, 0]) / 3
+        scores = found.scores + rng.normal(0, 0.01, len(found))
+        return replace(found, boxes=found.boxes + moves[:, None] * [1, 0, 1, 0], scores=scores)
+
+    return edit
+
+
+def _copied_outside(found: Detections, result: Result, _: np.random.Generator) -> Detections:
+    copies = found[found.scores >= RUN_CONF]
+    return _joined(found, replace(copies, boxes=copies.boxes + np.array([0, result.height] * 2)))
 
 
 def _jittered(pixels: float) -> Edit:

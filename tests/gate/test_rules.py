@@ -76,12 +76,21 @@ BAD = {
     "a tenth of the scores 0.12 higher": (lambda f, n: wobbled(f, 9, 0.12), "agreement"),
     "2% of the objects lost": (lambda f, n: f[: 9 if n % 5 == 0 else 10], "losses"),
     "2% more made up": (lambda f, n: f if n % 5 else plus(f, [[0, 800, 120, 920]], 0.29), "losses"),
+    "boxes outside the frame": (lambda f, n: f if n % 4 else plus(f, [[0, 1100, 120, 1200]], 0.9), "losses"),
+    "strong boxes moved, their scores a little off": (
+        lambda f, n: f if n % 4 else wobbled(moved(f, f.scores.argmax(), [40, 0, 40, 0]), f.scores.argmax(), -0.01),
+        "losses",
+    ),
+    "weak objects lost while strong scores wobble": (
+        lambda f, n: wobbled(f, f.scores > 0.9, -0.09)[f.scores > 0.375],
+        "losses",
+    ),
     "2% of the boxes twice": (lambda f, n: f if n % 5 else f[[*range(10), 9]], "losses"),
     "2% of the scores crushed": (lambda f, n: f if n % 5 else wobbled(f, f.scores.argmax(), -0.7), "losses"),
     "two of 25 cars lost": (lambda f, n: f[(f.class_ids != 1) | (n > 4)], "losses"),
     "boxes 2% too large": (lambda f, n: grown(f, 1.02), "bias"),
     "a fifth of the boxes 6 px off": (lambda f, n: moved(f, [8, 9], 6), "fit"),
-    "3% of the boxes 25 px off": (lambda f, n: f if n % 3 else moved(f, 9, 25), "fit"),
+    "3% of the boxes 25 px off": (lambda f, n: f if n % 3 else moved(f, f.scores.argmin(), 25), "fit"),
     "scores 0.05 lower": (lambda f, n: replace(f, scores=f.scores - 0.05), "drift"),
     "scores 0.05 higher": (lambda f, n: replace(f, scores=f.scores + 0.05), "drift"),
     "cars score higher": (lambda f, n: wobbled(f, f.class_ids == 1, 0.12), "groups"),
@@ -97,6 +106,13 @@ def test_a_bad_build_breaks_its_own_rule_alone(name):
     verdict = verdict_on(change)
     assert (verdict.verdict, verdict.broken, verdict.status, bool(verdict)) == ("fail", (rule,), 1, False)
     assert verdict.reasons
+
+
+def test_confident_boxes_of_no_size_are_judged():
+    def with_empty(found, _):
+        return plus(found, [[0, 0, 0, 0]], 0.9)
+
+    assert verdict_on(with_empty).verdict == "fail" and judge(seen(with_empty), seen(with_empty), Rules()).passed
 
 
 def test_one_image_wholly_wrong_fails_among_many():
@@ -122,6 +138,25 @@ def test_classes_too_thin_to_judge_alone_are_judged_together():
         return lambda f, n: plus(f, [[0, 800, 120, 920]], score, 10 + n) if n < 12 else f
 
     assert judge(seen(rare(0.5)), seen(rare(0.65)), Rules()).broken == ("groups",)
+
+
+def test_rare_classes_that_all_move_fail_though_each_miss_could_be_chance():
+    def rare(left, score):
+        return lambda f, n: plus(f, [[left, 800, left + 120, 920]], score, 10 + n) if n < 8 else f
+
+    def with_company(change):
+        return seen(lambda f, n: plus(change(f, n), [[500, 800, 620, 920]], 0.9, 30 + n) if n < 40 else f)
+
+    verdict = judge(with_company(rare(0, 0.4)), with_company(rare(40, 0.41)), Rules())
+    assert verdict.broken == ("groups",)
+
+
+def test_a_reference_that_lacks_many_results_is_missing_evidence():
+    reference = seen()
+    for row in range(11):
+        assert judge(reference, seen(), Rules()).passed
+        reference = with_result(reference, row, error="Out of memory.", detections=Detections.empty())
+    assert judge(reference, seen(), Rules()).doubts == ("missing results",)
 
 
 def test_a_shape_of_image_is_a_group():
@@ -270,6 +305,7 @@ def test_names_that_differ_fail_unless_the_reference_s_are_assumed():
     right, wrong = tuple(enumerate(NAMES)), ((0, "Person"), (2, "wolf"))
     assert judge(seen(names=right), seen(names=wrong[:1]), Rules()).passed
     assert judge(seen(names=right), seen(names=wrong), Rules()).broken == ("names",)
+    assert judge(seen(names=(*right, (2, "wolf"))), seen(names=right), Rules()).broken == ("names",)
     assumed = judge(seen(names=right, names_assumed=True), seen(names=wrong), Rules())
     assert (assumed.verdict, assumed.doubts) == ("inconclusive", ("other names",))
 

@@ -6,6 +6,7 @@ import json
 import av
 import onnx
 import pytest
+from PIL import Image
 
 import truebox
 from tests.planting import planted
@@ -103,6 +104,19 @@ def test_one_photo_many_times_is_inconclusive(photos, tmp_path):
         (tmp_path / f"{number}.jpg").write_bytes(photo + bytes(number))
     verdict = truebox.verify(MODEL, MODEL, tmp_path)
     assert (verdict.verdict, verdict.images, verdict.doubts) == ("inconclusive", 60, ("too few detections",))
+
+
+def test_one_photo_at_many_sizes_is_inconclusive():
+    photo = Image.fromarray(scene(0).pixels)
+    sizes = [(photo.width * percent // 100, photo.height * percent // 100) for percent in range(100, 400, 8)]
+    assert truebox.verify(MODEL, MODEL, [photo.resize(size) for size in sizes]).doubts == ("too few detections",)
+
+
+def test_a_declared_cut_does_not_hide_scores_under_it(photos, records, tmp_path):
+    weak = {"box": [0, 0, 20, 20], "score": 0.29, "class_id": 0}
+    reference = as_jsonl(tmp_path / "a.jsonl", records, lambda found: [*found, {**weak, "score": 0.02}])
+    candidate = as_jsonl(tmp_path / "b.jsonl", records, lambda found: [*found, weak])
+    assert truebox.verify(reference, candidate, photos, results_conf=0.3).verdict == "fail"
 
 
 def test_a_build_on_too_few_images_compiles_nothing(photos, tmp_path, monkeypatch):

@@ -79,7 +79,7 @@ def _cause(search: Search, hypothesis: Hypothesis, change: Change) -> Cause:
 
 
 def _nodes(search: Search, hypothesis: Hypothesis, change: Change) -> tuple[str, ...]:
-    """Only those of the candidate as it was given. A fault that is found by its effect gets the layers' word."""
+    """The candidate's nodes that are to blame: the change's own, or else those where the layers first differ."""
     context = search.context
     if context is None:
         return ()

@@ -86,7 +86,7 @@ class Search:
         )
 
     def _settles(self, hypothesis: Hypothesis) -> bool:
-        """A guess that only just passes may be beaten by a later one. A repair that was searched for is made to."""
+        """Whether to stop here: it was found by searching the graph, or it leaves almost no difference."""
         searched = any(change.nodes for change in hypothesis.changes)
         return hypothesis.is_certain and (
             searched or hypothesis.reading.loss <= _ALL_BUT_GONE * self.start.reading.loss

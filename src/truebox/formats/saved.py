@@ -114,7 +114,7 @@ def read_results(
             )
             break
     sentence = f"Results were paired with {len(pairing.keys)} of {len(images)} images by {pairing.method}."
-    cut = lowest if conf is None else conf
+    cut = min((score for score in (lowest, conf) if score is not None), default=None)  # a lower score disproves `conf`
     own_names, boxes_only = _own_names(rows, ids), reader in (table, kitti)
     return SavedResults(results, reader.FORMAT, sentence, cut, has_scores, tuple(notes), own_names, boxes_only)
 

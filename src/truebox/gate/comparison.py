@@ -14,7 +14,7 @@ from truebox.detections import Detections, Result, box_area, class_name
 from truebox.gate.cuts import accepted_cut
 from truebox.gate.evidence import Evidence
 from truebox.gate.matching import SCORE_TOLERANCE, Pairs, Side, overlaps, pair
-from truebox.gate.misses import STRONG, Miss, Misses, explain
+from truebox.gate.misses import STRONG, Harm, Miss, Misses, explain
 from truebox.gate.verdict import Predictions, Tally
 from truebox.tensors import Array
 
@@ -22,7 +22,7 @@ Grouping = Literal["image", "class", "size", "shape", "via"]
 
 _SIZES = ("small boxes", "medium boxes", "large boxes")
 _SIZE_LIMITS = (32**2, 96**2)
-_FADED_BY_CHANCE = 2
+_ALTERED_WEIGHT, _ALTERED_BY_CHANCE = 1 / 3, 2
 _UNKNOWN_NOISE = SCORE_TOLERANCE / 2
 
 
@@ -56,12 +56,7 @@ class Judged(NamedTuple):
     class_name: str
     size: str
     miss: Miss | None
-    lost: bool
-
-    @property
-    def vanished(self) -> bool:
-        """Whether it is lost, and its box is gone too."""
-        return self.lost and self.miss not in (Miss.SCORE, Miss.DUPLICATE)
+    harm: Harm
 
     def groups(self, grouping: Grouping) -> tuple[str, ...]:
         result = self.image.result
@@ -74,10 +69,13 @@ class Judged(NamedTuple):
 
 @dataclass
 class Comparison:
-    """`floors` are the scores from which the (reference's, candidate's) detections count. `noise` is how far the
-    partners' scores move, all but the last hundredth of them.
+    """The two sides, matched.
+
+    For the (reference's, candidate's) detections, `cuts` are the scores under which the other side kept nothing, and
+    `floors` those from which they count. `noise` is how far the partners' scores move, all but a hundredth of them.
     """
 
+    cuts: tuple[float, float]
     floors: tuple[float, float]
     noise: float
     by_score: bool
@@ -99,22 +97,24 @@ class Comparison:
 
     @cached_property
     def judged(self) -> list[Judged]:
-        """Every confident detection of both sides.
-
-        One is lost, or invented, if the other side has no trace of it and its score is well clear of the noise.
-        """
+        """Every confident detection of both sides."""
         judged = []
         for image, both in zip(self.images, self._misses, strict=True):
             for number, (side, misses) in enumerate(zip((image.reference, image.candidate), both, strict=True)):
-                found = side.found
-                kinds = dict(zip(misses.rows.tolist(), map(Miss, misses.kinds), strict=True))
-                clear = found.scores[misses.rows] >= self.floors[number] + 2 * self.noise
-                lost = set(misses.rows[misses.traceless & clear].tolist())
+                found, rows = side.found, misses.rows.tolist()
+                kinds = dict(zip(rows, map(Miss, misses.kinds), strict=True))
+                harms = dict(zip(rows, map(Harm, self._allowing_for_noise(number, found, misses)), strict=True))
                 sizes = np.searchsorted(_SIZE_LIMITS, box_area(found.boxes), side="right")
                 for row in np.flatnonzero(side.confident).tolist():
-                    name = class_name(self.names, int(found.class_ids[row]))
-                    judged.append(Judged(number, image, name, _SIZES[sizes[row]], kinds.get(row), row in lost))
+                    name, size = class_name(self.names, int(found.class_ids[row])), _SIZES[sizes[row]]
+                    judged.append(Judged(number, image, name, size, kinds.get(row), harms.get(row, Harm.WOBBLED)))
         return judged
+
+    def _allowing_for_noise(self, side: int, found: Detections, misses: Misses) -> Array:
+        """Noise may take a score near the other side's cut under it, and may rarely hide one that barely counts."""
+        clearance = found.scores[misses.rows] - 2 * self.noise
+        harms = np.where(clearance < self.floors[side], np.minimum(misses.harms, Harm.ALTERED), misses.harms)
+        return np.where(clearance < self.cuts[side], Harm.WOBBLED, harms)
 
     @cached_property
     def sides(self) -> tuple[list[Judged], list[Judged]]:
@@ -130,18 +130,18 @@ class Comparison:
     def lost(self, side: int) -> float:
         """The share of a side's objects that the other lacks: of all, or averaged over the classes if that is more.
 
-        Where the box is still there, and its score fell or it was doubled, a few are put down to chance.
+        Objects that were only altered count for less, and a few are put down to chance.
         """
         judged = self.sides[side]
         if not judged:
             return 0.0
-        by_class = [
-            weight([each for each in group if each.vanished]) / weight(group)
-            for group in grouped(judged, "class").values()
-        ]
-        vanished = weight([each for each in judged if each.vanished])
-        faded = weight([each for each in judged if each.lost and not each.vanished])
-        return max((vanished + max(0, faded - _FADED_BY_CHANCE)) / weight(judged), float(np.mean(by_class)))
+
+        def harmed(group: list[Judged], harm: Harm) -> float:
+            return weight([each for each in group if each.harm == harm])
+
+        by_class = [harmed(group, Harm.LOST) / weight(group) for group in grouped(judged, "class").values()]
+        altered = _ALTERED_WEIGHT * max(0, harmed(judged, Harm.ALTERED) - _ALTERED_BY_CHANCE)
+        return max((harmed(judged, Harm.LOST) + altered) / weight(judged), float(np.mean(by_class)))
 
     @property
     def fit(self) -> float | None:
@@ -193,7 +193,7 @@ class Comparison:
 
         def all_absent(side: Side, other: Side) -> bool:
             found = side.found
-            strong = np.flatnonzero(side.confident & (found.scores >= STRONG) & (box_area(found.boxes) > 0))
+            strong = np.flatnonzero(side.confident & (found.scores >= STRONG) & side.visible)
             return len(strong) >= 3 and not len(overlaps(found, strong, other.found, 0.5).rows)
 
         return [image for image in self.images if any(all_absent(side, other) for side, other, _ in image.sides())]
@@ -231,7 +231,7 @@ def compare(reference: Predictions, candidate: Predictions, conf: float) -> Comp
         for image, share in zip(images, evidence.weights, strict=True)
     ]
     names = next((r.detections.names for r in (*reference.results, *candidate.results) if r.detections.names), ())
-    return Comparison(floors, noise, by_score, names, evidence, images, unsound, skipped)
+    return Comparison(cuts, floors, noise, by_score, names, evidence, images, unsound, skipped)
 
 
 def weight(judged: list[Judged]) -> float:

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from truebox.detections import Detections, box_area, joined
+from truebox.detections import Detections, Result, box_area, joined
 from truebox.gate.matching import overlaps
 from truebox.gate.misses import STRONG
 from truebox.gate.verdict import Predictions, Rules
-from truebox.gate.wording import counted
+from truebox.gate.wording import counted, listed
 from truebox.tensors import Array
 
 ENOUGH_DETECTIONS = 50
 ENOUGH_IMAGES = 5
+_MOST_UNUSABLE, _MOST_FAILED = 0.1, 0.5  # of the images
 
 # The IoU from which two boxes are one object: in one scene, and in one view, where only noise or a shake moves it.
 _STAYED_PUT, _SHAKEN = 0.9, 0.3
@@ -35,7 +36,7 @@ class Evidence:
 
     @classmethod
     def of(cls, reference: Predictions, conf: float) -> Evidence:
-        confident = [_confident(result.detections, conf) for result in reference.results]
+        confident = [_confident(result, conf) for result in reference.results]
         scenes, views = defaultdict(list), defaultdict(list)
         for row, result in enumerate(reference.results):
             if (look := reference.looks.get((result.source, result.frame))) and len(confident[row]):
@@ -77,11 +78,31 @@ class Evidence:
 
 def shortage(reference: Predictions, rules: Rules) -> str | None:
     """Why no candidate could pass against this reference, or None if one could."""
-    return Evidence.of(reference, rules.conf).shortage()
+    return left_out(reference) or Evidence.of(reference, rules.conf).shortage()
 
 
-def _confident(found: Detections, conf: float) -> Detections:
-    return found[(found.scores >= conf) & np.isfinite(found.boxes).all(axis=1) & (box_area(found.boxes) > 0)]
+def left_out(reference: Predictions) -> str | None:
+    """Says so if the reference has no result for too many of the images.
+
+    A model that fails on some images is the very one that needs repairing, so it is allowed to fail on more.
+    """
+    failed = [result for result in reference.results if result.error and result.error_kind != "not-saved"]
+    unusable = [result for result in failed if result.error_kind in (None, "unreadable")]
+    total = len(reference.results)
+    if len(unusable) <= max(1, _MOST_UNUSABLE * total) and len(failed) <= _MOST_FAILED * total:
+        return None
+    where = listed(result.label for result in failed)
+    return (
+        f"The reference has no result for {len(failed)} of the {total} images ({where}): {failed[0].error} "
+        "Mend that, or leave those images out."
+    )
+
+
+def _confident(result: Result, conf: float) -> Detections:
+    """The confident detections, in thousandths of the image, so that a resized copy has the same."""
+    found = result.detections
+    found = found[(found.scores >= conf) & np.isfinite(found.boxes).all(axis=1) & (box_area(found.boxes) > 0)]
+    return replace(found, boxes=found.boxes * 1000 / np.array([result.width or 1, result.height or 1] * 2))
 
 
 def _steady(found: Detections) -> Detections:

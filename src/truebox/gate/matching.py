@@ -28,14 +28,15 @@ class Side:
 
     found: Detections
     confident: Array
+    visible: Array
+    """Which boxes have something left in the frame."""
 
     @classmethod
     def of(cls, found: Detections, width: int, height: int, conf: float) -> Side:
-        """Clips the boxes, since clipping on one side only is harmless. A box outside the frame is not confident."""
+        """Clips the boxes, since clipping on one side only is harmless. One that is outside the frame stays there."""
         boxes = np.clip(found.boxes, 0, np.array([width, height] * 2, np.float32))
         visible = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
-        malformed = (found.boxes[:, 2:] < found.boxes[:, :2]).any(axis=1)
-        return cls(replace(found, boxes=boxes), (found.scores >= conf) & (visible | malformed))
+        return cls(replace(found, boxes=np.where(visible[:, None], boxes, found.boxes)), found.scores >= conf, visible)
 
 
 class Overlaps(NamedTuple):
@@ -132,8 +133,8 @@ def _iou(a: Array, b: Array) -> Array:
     sides = np.maximum(np.minimum(a[:, 2:], b[:, 2:]) - np.maximum(a[:, :2], b[:, :2]), 0)
     shared = sides[:, 0] * sides[:, 1]
     union = box_area(a) + box_area(b) - shared
-    rounded = (_is_rounded(a, b) | _is_rounded(b, a)) & (union > 0)
-    return np.where(rounded, 1.0, shared / np.maximum(union, 1e-30))
+    same = _is_rounded(a, b) | _is_rounded(b, a) | (a == b).all(axis=1)
+    return np.where(same, 1.0, shared / np.maximum(union, 1e-30))
 
 
 def _is_rounded(whole: Array, boxes: Array) -> Array:

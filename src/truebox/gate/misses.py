@@ -28,14 +28,24 @@ class Miss(IntEnum):
     MASK = 5
 
 
+class Harm(IntEnum):
+    """How readily rounding, which changes scores a little and which box survives NMS, could explain a miss."""
+
+    WOBBLED = 0
+    """Readily."""
+    ALTERED = 1
+    """Now and then: the object faded, moved, was doubled, or was weak or outside the frame."""
+    LOST = 2
+    """Hardly ever."""
+
+
 @dataclass(frozen=True)
 class Misses:
     """One side's detections without a partner, in one image."""
 
     rows: Array
     kinds: Array
-    traceless: Array
-    """Whether rounding could not explain it. Rounding changes scores a little, and which box survives NMS."""
+    harms: Array
     moved: Array
     """The IoUs of the boxes that kept their class and their very score, and yet moved."""
 
@@ -59,15 +69,18 @@ def explain(side: Side, partnered: Array, other: Detections, taken: Array, *, by
     kinds[near.rows[same_box & ~free]] = Miss.DUPLICATE
     kinds[near.rows[same_box & same_score & free]] = Miss.MASK
 
-    # A weak box may have two classes that are nearly level, and a runner-up is not always listed.
-    traced = (kinds == Miss.CLASS) & (found.scores < STRONG)
+    strong = found.scores >= STRONG
     still_seen = drop <= (1 - _TRACE_SCORE) * found.scores[near.rows]
-    traced[near.rows[still_seen & (free | ~same_box)]] = True
+    harms = np.full(len(found), Harm.LOST)
+    harms[np.isin(kinds, (Miss.SCORE, Miss.DUPLICATE)) | ((kinds == Miss.CLASS) & ~strong)] = Harm.ALTERED
+    harms[~side.visible] = Harm.ALTERED
+    harms[near.rows[still_seen & ~same_box]] = Harm.WOBBLED
+    harms[near.rows[same_score & ~same_box & free & strong[near.rows]]] = Harm.ALTERED
     # A model with no NMS has several boxes for one object, whose scores trade off against each other.
-    traced[near.rows[same_box & free & (kinds[near.rows] == Miss.DUPLICATE)]] = True
+    harms[near.rows[same_box & free & (still_seen | (kinds[near.rows] == Miss.DUPLICATE))]] = Harm.WOBBLED
 
     moved = np.zeros(len(found))
     if by_score:
         unchanged = free & ~same_box & (np.abs(drop) <= _SAME_SCORE)
         np.maximum.at(moved, near.rows[unchanged], near.iou[unchanged])
-    return Misses(rows, kinds[rows], ~traced[rows], moved[moved > 0])
+    return Misses(rows, kinds[rows], harms[rows], moved[moved > 0])

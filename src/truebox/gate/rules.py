@@ -8,15 +8,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from statistics import NormalDist
 
-from scipy.special import betainc
+from scipy.special import betainc, gammainc
 
 from truebox.detections import Result
 from truebox.errors import BadInput, Failure, FailureKind
 from truebox.formats.classes import plain
 from truebox.gate.comparison import Comparison, Grouping, Judged, compare, grouped, tally, weight
 from truebox.gate.cuts import accepted_cut, apparent_cut, is_inferred
-from truebox.gate.evidence import ENOUGH_DETECTIONS
-from truebox.gate.misses import Miss
+from truebox.gate.evidence import ENOUGH_DETECTIONS, left_out
+from truebox.gate.misses import Harm, Miss
 from truebox.gate.verdict import Predictions, Rules, Verdict
 from truebox.gate.wording import counted, listed
 
@@ -70,6 +70,7 @@ def judge(reference: Predictions, candidate: Predictions, rules: Rules) -> Verdi
             verdict = verdict.doubting("other names", f"{conflicts} {hint}")
         else:
             verdict = verdict.failing("names", f"{conflicts} If that is meant, give its names with --labels.")
+    verdict = verdict.doubting("missing results", *filter(None, [left_out(reference)]))
     verdict = verdict.doubting("no masks", *_unmatched_masks(reference, candidate))
     for role, side in (("reference", reference), ("candidate", candidate)):
         if side.missing:
@@ -117,7 +118,7 @@ def _judge_detections(reference: Predictions, candidate: Predictions, rules: Rul
         .failing("fit", *_fit(verdict))
         .failing("drift", *_drift(verdict.drift))
         .failing("bias", *_bias(comparison.bias))
-        .failing("groups", *_groups(comparison))
+        .failing("groups", *_groups(comparison), *_whole_classes(comparison, agreement))
         .failing("images", *_images(comparison))
     )
 
@@ -195,15 +196,15 @@ def _agreement(comparison: Comparison, verdict: Verdict, rules: Rules) -> list[s
 
 def _losses(comparison: Comparison, rules: Rules) -> list[str]:
     sentences = []
-    for side, verb in enumerate(("lost", "invented")):
+    for side, verb in enumerate(("lost or altered", "invented or altered")):
         if (share := comparison.lost(side)) > rules.max_lost:
-            lost = [each for each in comparison.sides[side] if each.lost]
+            lost = [each for each in comparison.sides[side] if each.harm != Harm.WOBBLED]
             classes = Counter(each.class_name for each in lost).most_common()
             sentences.append(
-                f"The candidate {verb} {counted(len(lost), 'object')}, which no change of score or box explains: "
+                f"The candidate {verb} {counted(len(lost), 'object')}, which rounding does not explain: "
                 f"{listed(f'{name} ({count})' for name, count in classes)}, in "
-                f"{listed(dict.fromkeys(each.image.result.label for each in lost), 2)}. That is {share:.1%} of all "
-                f"objects or of the average class, and {rules.max_lost:.1%} is allowed."
+                f"{listed(dict.fromkeys(each.image.result.label for each in lost), 2)}. That counts as "
+                f"{share:.1%} of all objects or of the average class, and {rules.max_lost:.1%} is allowed."
             )
     return sentences
 
@@ -243,6 +244,17 @@ def _groups(comparison: Comparison) -> list[str]:
     return sentences
 
 
+def _whole_classes(comparison: Comparison, agreement: float) -> list[str]:
+    """A Poisson test of whether more classes have no partner at all than misses at random would leave so."""
+    for side in comparison.sides:
+        classes = grouped(side, "class")
+        gone = [name for name, group in classes.items() if all(each.miss is not None for each in group)]
+        expected = sum((1 - agreement) ** max(1, weight(group)) for group in classes.values())
+        if len(gone) > 1 and gammainc(len(gone), expected) < GROUP_SIGNIFICANCE:
+            return [f"In {len(gone)} classes, no detection has a partner: {listed(sorted(gone), 5)}."]
+    return []
+
+
 def _clearly_disagrees(group: list[Judged]) -> bool:
     """A binomial test, through the incomplete beta function since weighted counts are not whole."""
     missed = weight([each for each in group if each.miss is not None])
@@ -262,9 +274,10 @@ def name_conflicts(reference: Predictions, candidate: Predictions) -> str | None
     for class_id, name in reference.names:
         ours[class_id].append(name)
     conflicts = [
-        f"class {class_id} is {name!r} and not {ours[class_id][0]!r}"
+        f"class {class_id} is {name!r} and not {our_name!r}"
         for class_id, name in candidate.names
-        if class_id in ours and plain(name) not in map(plain, ours[class_id])
+        for our_name in ours[class_id]
+        if plain(name) != plain(our_name)
     ]
     return f"The candidate names its classes otherwise: {listed(conflicts)}." if conflicts else None
 

@@ -32,7 +32,7 @@ class Eager:
 
     Images go through the model's own `processor`, if it has one, unless `by_recipe`.
 
-    One that `keep_loaded` leaves its model loaded and parked while it is open and afterwards, until it is dismissed.
+    With `keep_loaded`, its process outlives it, so that the next to open it need not load the model again.
     """
 
     source: ModelSource

@@ -54,7 +54,8 @@ def _image(ours: Result, theirs: Result, floors: list[float], by_score: bool) ->
 def _best(found: Detections, width: int, height: int) -> Detections:
     found = found[np.isfinite(found.boxes).all(axis=1) & np.isfinite(found.scores)]
     side = Side.of(found[np.argsort(-found.scores, kind="stable")[:_PARTNERS]], width, height, -np.inf)
-    return side.found[side.confident]
+    malformed = (side.found.boxes[:, 2:] < side.found.boxes[:, :2]).any(axis=1)
+    return side.found[side.visible | malformed]
 
 
 def _likeness(found: Detections, other: Detections, by_score: bool) -> Array:

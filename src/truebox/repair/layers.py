@@ -116,7 +116,7 @@ def _nearest(sketch: TensorSummary, others: list[TensorSummary]) -> float:
 def _excused(
     model: ir.Model, own: Mapping[str, float], sketches: Mapping[str, TensorSummary], noise: float
 ) -> dict[str, float]:
-    """A tensor that the reference lacks, as inside a split or unfused layer, is as right as all that is made of it."""
+    """Each tensor's error. One that the reference lacks, as in a split layer, is judged by what is computed from it."""
     errors = dict(own)
     for value in reversed(data_tensors(model)):
         made = [out.name or "" for node in value.consumers() for out in node.outputs if out.name in errors]
