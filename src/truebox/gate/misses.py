@@ -14,6 +14,7 @@ from truebox.tensors import Array
 STRONG = 0.5
 _TRACE_IOU = 0.3  # Under the usual NMS thresholds, since the box that suppressed this one is a trace of it.
 _TRACE_SCORE = 0.6  # as a share of the score that is looked for
+_NUDGED_IOU = 0.6  # A weak box often moves this far when another survives NMS.
 _SAME_SCORE = 0.002
 
 
@@ -75,7 +76,9 @@ def explain(side: Side, partnered: Array, other: Detections, taken: Array, *, by
     harms[np.isin(kinds, (Miss.SCORE, Miss.DUPLICATE)) | ((kinds == Miss.CLASS) & ~strong)] = Harm.ALTERED
     harms[~side.visible] = Harm.ALTERED
     harms[near.rows[still_seen & ~same_box]] = Harm.WOBBLED
-    harms[near.rows[same_score & ~same_box & free & strong[near.rows]]] = Harm.ALTERED
+    nudged = np.zeros(len(found), bool)
+    nudged[near.rows[same_score & free & (near.iou >= _NUDGED_IOU)]] = True
+    harms[near.rows[same_score & ~same_box & free & (strong | ~nudged)[near.rows]]] = Harm.ALTERED
     # A model with no NMS has several boxes for one object, whose scores trade off against each other.
     harms[near.rows[same_box & free & (still_seen | (kinds[near.rows] == Miss.DUPLICATE))]] = Harm.WOBBLED
 
