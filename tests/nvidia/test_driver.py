@@ -279,7 +279,7 @@ def test_the_cache_is_bounded_and_may_be_unwritable(tmp_path, monkeypatch):
     for name in "abcd":
         cache.remember(name, bytes(100))
     assert len(list((tmp_path / "tensorrt").iterdir())) <= 3 and cache.recall("d") == bytes(100)
-    monkeypatch.setenv("TRUEBOX_CACHE", str(tmp_path / "tensorrt/d"))
+    monkeypatch.setenv("TRUEBOX_CACHE", str(tmp_path / "tensorrt/d.entry/data"))
     cache.remember("e", b"1")
     assert cache.recall("e") == b""
 

@@ -4,16 +4,12 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import os
-import shutil
-import time
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from truebox.bundle.cache import cache_root
+from truebox import cache
 from truebox.bundle.manifest import sha256
 from truebox.errors import Unavailable
 from truebox.media.sources import Item
@@ -72,7 +68,7 @@ class ModelFiles:
     def unpack(self) -> Path:
         """The folder on this node, named for its contents. Actors may do this at the same time."""
         key = hashlib.sha256(repr(sorted((name, file[0]) for name, file in self.files.items())).encode()).hexdigest()
-        folder = _shelf(key[:24]) / self.name
+        folder = (cache.entry("shipped", key[:24], seconds=_KEPT_SECONDS) or _scratch().path / key) / self.name
         for name, (digest, pieces) in self.files.items():
             if (folder / name).is_file() and sha256(folder / name) == digest:
                 continue
@@ -81,17 +77,3 @@ class ModelFiles:
                 if sha256(path) != digest:
                     raise Unavailable(f"{name} changed while it was being sent.", "Run the command again.")
         return folder
-
-
-def _shelf(key: str) -> Path:
-    with suppress(OSError, RuntimeError):  # no home folder, or a read-only one
-        folder = cache_root() / "shipped" / key
-        folder.mkdir(parents=True, exist_ok=True)
-        os.utime(folder)
-        with suppress(OSError):
-            for other in folder.parent.iterdir():
-                if time.time() - other.stat().st_mtime > _KEPT_SECONDS:
-                    shutil.rmtree(other, ignore_errors=True)
-        if os.access(folder, os.W_OK):
-            return folder
-    return _scratch().path / key

@@ -6,10 +6,7 @@ import functools
 import math
 import os
 import platform
-import sys
 from pathlib import Path
-
-CACHE_VARIABLE = "TRUEBOX_CACHE"
 
 _share: int | None = None
 _FEATURES = ("avx2", "avx512f", "avx_vnni", "avx512_vnni", "avx512_bf16", "amx_tile", "asimddp", "i8mm", "bf16")
@@ -55,13 +52,6 @@ def processor() -> str:
     flags = (facts.get("flags") or facts.get("Features", "")).split()
     features = [feature for feature in _FEATURES if feature in flags]
     return f"{name} ({' '.join(features)})" if features else name
-
-
-def cache_root() -> Path:
-    if chosen := os.environ.get(CACHE_VARIABLE):
-        return Path(chosen).absolute()
-    usual = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
-    return Path(usual or Path.home() / ".cache") / "truebox"
 
 
 def _text(path: Path) -> str:
