@@ -63,7 +63,7 @@ def test_overflow_is_cured_by_keeping_few_nodes_and_one_more_run_of_atc(build, c
 
 
 def test_modes_are_climbed_where_no_nodes_can_be_chosen(build, cann, overflowing, monkeypatch):
-    monkeypatch.setattr("truebox.targets.ascend.preflight.mend", lambda *_: ())
+    monkeypatch.setattr("truebox.targets.ascend.preflight.repaired_plans", lambda *_: ())
     built = build(overflowing, "--runtime", "ascend", "--budget", "1", "--json")
     assert [each["verdict"] for each in built.json["candidates"]][:3] == ["fail", "fail", "pass"]
     assert "allow_fp32_to_fp16" in built.json["chosen"]["name"]

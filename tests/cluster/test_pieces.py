@@ -189,7 +189,7 @@ class Pretend:
         actor.calls.popleft()
         start, frames = items[0].frame or 0, items[0].is_video
         done = [Item(items[0].source, "", b"", frame=n) for n in range(start, min(7, start + 3))] if frames else items
-        results = pickle.dumps([failure(item, None, ()) for item in done])
+        results = pickle.dumps([failure(item, None, None, ()) for item in done])
         yield actor, lot, Page(results, start + 3 if frames and start + 3 < 7 else None, 0.5, [], None)
 
     def outlived_by_its_node(self, actor):

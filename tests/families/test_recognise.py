@@ -90,7 +90,7 @@ def test_coco_names_are_assumed_with_a_note():
     assert eighty.recipes[0].class_names == coco.NAMES
     names = sparse.recipes[0].class_names
     assert (names[0], names[1], names[12], names[13], names[90]) == ("", "person", "", "stop sign", "toothbrush")
-    assert all("assumed" in recognition.notes[0] for recognition in (eighty, sparse))
+    assert all(recognition.names_assumed and recognition.name_notes for recognition in (eighty, sparse))
 
 
 @pytest.mark.parametrize(

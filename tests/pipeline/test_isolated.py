@@ -41,7 +41,7 @@ def test_the_input_that_kills_a_worker_is_found_and_the_rest_keep_their_results(
 @pytest.mark.parametrize(("how", "side"), [("hang", 8), ("hang with the GIL", 600)])
 def test_a_hang_costs_one_input(isolated, monkeypatch, how, side):
     running = isolated({1: how})
-    monkeypatch.setattr("truebox.pipeline.isolated.patience", lambda: 1)
+    monkeypatch.setattr("truebox.pipeline.isolated.image_timeout", lambda: 1)
     monkeypatch.setenv("TRUEBOX_TIMEOUT", "1")
     results = list(running.stream(grey(range(20), side), Settings()))
     assert shades(results) == [0, None, *range(2, 20)] and "hung" in results[1].error
@@ -141,7 +141,7 @@ def test_a_silent_camera_is_not_a_hung_worker(isolated, monkeypatch, gears):
 
 def test_a_camera_that_goes_on_does_not_hide_a_hang(isolated, monkeypatch):
     running, results = isolated({1: "hang"}), []
-    monkeypatch.setattr("truebox.pipeline.isolated.patience", lambda: 1)
+    monkeypatch.setattr("truebox.pipeline.isolated.image_timeout", lambda: 1)
     monkeypatch.setattr("truebox.pipeline.isolated.machine.cores", lambda: 10**6)  # the window never fills
 
     def camera():

@@ -57,7 +57,7 @@ def test_a_stopped_worker_is_not_ready_and_loses_nothing_when_it_goes_on(server,
 
 @posix
 def test_a_worker_that_stays_stopped_while_idle_is_replaced(monkeypatch):
-    monkeypatch.setattr("truebox.serve.service.patience", lambda: 4)
+    monkeypatch.setattr("truebox.serve.service.image_timeout", lambda: 4)
 
     async def scenario():
         async with asyncio.timeout(120), serving(Fragile()) as (service, worker):

@@ -158,7 +158,7 @@ def test_one_hung_thread_is_noticed_while_the_others_work():
         async with serving(Fragile({1: "hang"}, gears=(1, 4))) as (service, _):
             assert seen(await service.ask([shade(7)])) == [7], "one image does not wait for a batch"
             assert seen(await service.ask([shade(value) for value in range(10, 40)])) == list(range(10, 40))
-            service._patience = 1
+            service._image_timeout = 1
             hung = asyncio.create_task(service.ask([shade(1)]))
             while not hung.done():
                 await asyncio.sleep(0.05)

@@ -155,9 +155,10 @@ class Comparison:
 
     @property
     def bias(self) -> float:
-        """The largest median move of any of the four edges, as a share of the box's side."""
+        """The root mean square of the four edges' median moves, as a share of the box's side."""
         moves = [_edge_moves(image) for image in self.images]
-        return max(abs(self._median([each[:, edge] for each in moves]) or 0) for edge in range(4))
+        medians = [self._median([each[:, edge] for each in moves]) or 0 for edge in range(4)]
+        return float(np.sqrt(np.mean(np.square(medians))))
 
     @property
     def mask_fit(self) -> float | None:

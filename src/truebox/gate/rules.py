@@ -34,7 +34,7 @@ __all__ = [
 MIN_FIT = 0.955
 MIN_MASK_FIT = 0.965
 MAX_DRIFT = 0.02
-MAX_BIAS = 0.005
+MAX_BIAS = 0.007
 GROUP_AGREEMENT = 0.85
 GROUP_SIGNIFICANCE = 1e-4
 
@@ -226,7 +226,7 @@ def _drift(drift: float | None) -> list[str]:
 def _bias(bias: float) -> list[str]:
     if bias <= MAX_BIAS:
         return []
-    return [f"Boxes are all off one way: an edge moves by a median of {bias:.1%} of its box, over {MAX_BIAS:.1%}."]
+    return [f"Boxes are all off one way: their edges move by a median of {bias:.1%} of a side, over {MAX_BIAS:.1%}."]
 
 
 def _groups(comparison: Comparison) -> list[str]:

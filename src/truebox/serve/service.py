@@ -52,7 +52,7 @@ class Service:
     def __init__(self, worker: Worker, subject: Subject, settings: Settings, limits: Limits) -> None:
         self.loaded: Loaded | None = None
         self.deaths = 0
-        self._worker, self._limits, self._patience = worker, limits, image_timeout()
+        self._worker, self._limits, self._image_timeout = worker, limits, image_timeout()
         self._job = (subject, settings, limits.pixels)
         self._waiting: deque[_Image] = deque()
         self._flying: dict[int, list[_Image]] = {}
@@ -135,7 +135,7 @@ class Service:
             try:
                 worker.begin(work, *self._job)
                 threading.Thread(target=carry, args=(worker.feeder(),), name="truebox", daemon=True).start()
-                loop.call_soon_threadsafe(ready, worker.receive(10 * self._patience)[1])
+                loop.call_soon_threadsafe(ready, worker.receive(10 * self._image_timeout)[1])
                 while True:
                     loop.call_soon_threadsafe(self._settle, worker.receive(math.inf)[1])
             except Exception as error:
@@ -170,8 +170,8 @@ class Service:
             if self._health.stalled != was_stalled:
                 was_stalled = self._health.stalled
                 log.warning("The worker has stalled." if was_stalled else "The worker responds again.")
-            if was_stalled and self._health.silent_seconds >= self._patience:
-                self._worker.kill(self._patience)
+            if was_stalled and self._health.silent_seconds >= self._image_timeout:
+                self._worker.kill(self._image_timeout)
 
     def _dispatch(self) -> None:
         while (loaded := self.loaded) and self._waiting and len(self._flying) < _AHEAD * loaded.threads:
@@ -202,7 +202,9 @@ class Service:
         if self._watchdog:
             self._watchdog.cancel()
         if self._flying:
-            self._watchdog = asyncio.get_running_loop().call_later(self._patience, self._worker.kill, self._patience)
+            self._watchdog = asyncio.get_running_loop().call_later(
+                self._image_timeout, self._worker.kill, self._image_timeout
+            )
 
     def _refuse(self, status: int, message: str, waiting: bool = False) -> None:
         """Fails the requests that have an image in flight, or with `waiting`, all of them."""
