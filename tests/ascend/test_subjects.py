@@ -43,6 +43,13 @@ def test_it_is_verified_at_its_gears_and_between_them(cli, om, photos):
     assert "AIPP" not in verdict["reference"]["detail"]
 
 
+def test_an_aipp_file_is_the_reference_s_when_only_that_is_an_om(cli, om, photos):
+    path, *flags = om
+    verdict = cli("verify", f"{path}@ascend:fp16", MODEL, *flags, "--images", photos, "--json").json
+    assert verdict["verdict"] == "pass"
+    assert "AIPP" in verdict["reference"]["detail"] and "AIPP" not in verdict["candidate"]["detail"]
+
+
 def test_it_is_recognised_and_run_alone(cli, om, photos):
     found, expected = (
         [len(json.loads(line)["detections"]) for line in cli("run", *subject, photos, "--conf", "0.6").out.splitlines()]

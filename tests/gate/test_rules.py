@@ -90,7 +90,7 @@ BAD = {
     "two of 25 cars lost": (lambda f, n: f[(f.class_ids != 1) | (n > 4)], "losses"),
     "boxes 2% too large": (lambda f, n: grown(f, 1.02), "bias"),
     "a fifth of the boxes 6 px off": (lambda f, n: moved(f, [8, 9], 6), "fit"),
-    "3% of the boxes 25 px off": (lambda f, n: f if n % 3 else moved(f, f.scores.argmin(), 25), "fit"),
+    "3% of the boxes 14 px off": (lambda f, n: f if n % 3 else moved(f, f.scores.argmin(), 14), "fit"),
     "scores 0.05 lower": (lambda f, n: replace(f, scores=f.scores - 0.05), "drift"),
     "scores 0.05 higher": (lambda f, n: replace(f, scores=f.scores + 0.05), "drift"),
     "cars score higher": (lambda f, n: wobbled(f, f.class_ids == 1, 0.12), "groups"),

@@ -268,7 +268,7 @@ def test_an_engine_is_keyed_by_graph_gpu_version_and_options(gpu, make, tmp_path
     gpu.plant(failing=["old timings", "serialize"])
     assert timings(gears=(4,)) == [0]
     gpu.plant()
-    for path in (tmp_path / "cache/tensorrt").iterdir():
+    for path in (tmp_path / "cache/tensorrt").glob("*/data"):
         path.write_bytes(path.read_bytes()[:-1])
     assert timings() == [0]
 

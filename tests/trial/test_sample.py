@@ -2,6 +2,7 @@ import itertools
 import shutil
 
 import av
+import cv2
 import numpy as np
 import pytest
 
@@ -60,3 +61,12 @@ def test_a_near_copy_of_a_tuning_image_never_judges(tmp_path):
     assert len(sample.tuning) >= 8 and len(sample.judging) >= 30
     assert not {index // 3 for index in sample.tuning} & {index // 3 for index in sample.judging}
     assert all(len(set(sample.looks[start : start + 3])) == 1 for start in range(0, 60, 3))
+
+
+def test_a_frame_has_the_bytes_by_which_released_kits_know_it(tmp_path):
+    with av.open(str(tmp_path / "clip.mp4"), "w") as container:
+        stream = container.add_stream("mpeg4", rate=25, width=18, height=16)
+        container.mux(stream.encode(av.VideoFrame.from_ndarray(scene(0).pixels[:16, :18].copy())))
+        container.mux(stream.encode(None))
+    (frame,) = select(list(expand(tmp_path / "clip.mp4")), tmp_path / "frames").items
+    assert frame.content.read_bytes() == cv2.imencode(".bmp", cv2.imread(str(frame.content)))[1].tobytes()

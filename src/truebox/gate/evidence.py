@@ -93,8 +93,8 @@ def left_out(reference: Predictions) -> str | None:
         return None
     where = listed(result.label for result in failed)
     return (
-        f"The reference has no result for {len(failed)} of the {total} images ({where}): {failed[0].error} "
-        "Mend that, or leave those images out."
+        f"The reference has no result for {len(failed)} of the {total} images ({where}). Mend that, or leave them "
+        f"out. The first: {failed[0].error}"
     )
 
 
