@@ -35,7 +35,7 @@ class Side:
     def of(cls, found: Detections, width: int, height: int, conf: float) -> Side:
         """Clips the boxes, since clipping on one side only is harmless. One that is outside the frame stays there."""
         boxes = np.clip(found.boxes, 0, np.array([width, height] * 2, np.float32))
-        visible = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+        visible = box_area(boxes) > 0
         return cls(replace(found, boxes=np.where(visible[:, None], boxes, found.boxes)), found.scores >= conf, visible)
 
 
