@@ -12,6 +12,8 @@ from benchmarks.diagnosis import miscompiling
 from benchmarks.diagnosis.script import save_results
 from truebox.diagnosis.diagnose import diagnose_pair
 from truebox.diagnosis.result import Diagnosis
+from truebox.gate.verdict import Rules
+from truebox.media.sources import expand
 from truebox.subjects.models import LoadedSubject, Overrides
 from truebox.trial.evaluator import Evaluator
 
@@ -93,6 +95,12 @@ CASES = {
 }
 
 
+def evaluator_on(images: str, count: int) -> Evaluator:
+    """It is given only this many evenly spaced images, since saved results have to cover all that are given."""
+    paths = [item.content for item in expand(images)]
+    return Evaluator([paths[index * len(paths) // count] for index in range(count)], Rules())
+
+
 def diagnose_case(
     evaluator: Evaluator, reference: LoadedSubject, case: Case, folder: Path, fix: bool = True
 ) -> tuple[Diagnosis, Sequence[str]]:
@@ -109,5 +117,6 @@ def diagnose_case(
     if case.runtime == "@miscompiling":
         miscompiling.register()
         evaluator.worker.call(miscompiling.register)
-    candidate = evaluator.resolve(f"{path}{case.runtime}", Overrides(), like=reference)
+    declared = Overrides(results_conf=0.5 if "high cut" in (case.bugs or ()) else None)  # the gate believes only 0.4
+    candidate = evaluator.resolve(f"{path}{case.runtime}", declared, like=reference)
     return diagnose_pair(evaluator, reference, candidate, case.batches, folder / "fixed" if fix else None), planted

@@ -13,11 +13,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.diagnosis.cases import CASES, Case, diagnose_case
+from benchmarks.diagnosis.cases import CASES, Case, diagnose_case, evaluator_on
 from benchmarks.diagnosis.graphs import Inapplicable
-from truebox.gate.verdict import Rules
 from truebox.subjects.models import Overrides
-from truebox.trial.evaluator import Evaluator
 
 
 def main() -> None:
@@ -30,7 +28,7 @@ def main() -> None:
     parser.add_argument("--again", choices=("all", "failures"))
     options = parser.parse_args()
     records = json.loads(options.results.read_text()) if options.results.exists() else {}
-    with Evaluator(options.images, Rules(), options.count) as evaluator:
+    with evaluator_on(options.images, options.count) as evaluator:
         for model in options.models:
             reference, done = evaluator.resolve(model, Overrides()), records.setdefault(model.stem, {})
             for name, case in CASES.items():

@@ -12,10 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.diagnosis.cases import CASES, diagnose_case
-from truebox.gate.verdict import Rules
+from benchmarks.diagnosis.cases import CASES, diagnose_case, evaluator_on
 from truebox.subjects.models import Overrides
-from truebox.trial.evaluator import Evaluator
 
 
 def main() -> None:
@@ -26,7 +24,7 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=100)
     options = parser.parse_args()
     started = time.perf_counter()
-    with tempfile.TemporaryDirectory() as folder, Evaluator(options.images, Rules(), options.count) as evaluator:
+    with tempfile.TemporaryDirectory() as folder, evaluator_on(options.images, options.count) as evaluator:
         diagnosis, _ = diagnose_case(
             evaluator, evaluator.resolve(options.model, Overrides()), CASES[options.case], Path(folder)
         )
