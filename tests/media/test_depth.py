@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import struct
 import zlib
 
 import av
@@ -66,6 +67,22 @@ def test_alpha_has_its_own_depth(opaque, monkeypatch):
     monkeypatch.setenv(VARIABLE, "12")
     samples = np.dstack([deepened(PHOTO, 12), np.full(PHOTO.shape[:2], opaque, np.uint16)])
     assert np.array_equal(read_picture(encoded(".png", samples)).pixels, PHOTO)
+
+
+def premultiplied(bits):
+    """An opaque 16-bit TIFF whose alpha is associated."""
+    height, width, _ = PHOTO.shape
+    data = np.dstack([deepened(PHOTO, bits), np.full((height, width), (1 << bits) - 1)]).astype("<u2").tobytes()
+    tags = {256: width, 257: height, 258: 16, 259: 1, 262: 2, 273: 8, 277: 4, 278: height, 279: len(data), 338: 1}
+    entries = b"".join(struct.pack("<HHIH2x", tag, 3, 1, value) for tag, value in tags.items())
+    return b"II*\0" + struct.pack("<I", 8 + len(data)) + data + struct.pack("<H", len(tags)) + entries + bytes(4)
+
+
+@pytest.mark.parametrize("bits", [10, 12, 14])
+def test_premultiplied_alpha_does_not_disguise_a_lesser_depth(bits):
+    assert np.array_equal(read_picture(premultiplied(16)).pixels, PHOTO)
+    with pytest.raises(BadInput, match="Convert it to PNG"):
+        read_picture(premultiplied(bits))
 
 
 def test_a_declared_depth_is_used():

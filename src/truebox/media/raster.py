@@ -26,6 +26,7 @@ _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "JPEG2000", "AVI
 _settings = threading.Lock()  # warning filters and Pillow's switches belong to the whole process
 _DEEP_COLOUR = re.compile(r"(RGB[AX]?|[RGBA]);16([BLN])")  # Pillow's raw modes that keep a sample's high byte
 _BITS_PER_SAMPLE, _PHOTOMETRIC, _PLANAR, _MAX_SAMPLE_VALUES = 258, 262, 284, (281, 341)  # TIFF tags
+_EXTRA_SAMPLES, _PREMULTIPLIED = 338, 1  # a TIFF tag, and one of its values
 
 
 def size(file: IO[bytes]) -> tuple[int, int]:
@@ -177,7 +178,7 @@ def _pixels(image: ImageFile.ImageFile, file: IO[bytes]) -> Array:
     if not deep_colour:
         return upright(_rgb(image, declared, significant), orientation)
     high = np.asarray(image)
-    if int(high[..., :3].max()) << 8 >= max(depth.SURELY_16_BITS, 1 << (declared or 0)):
+    if _stored_peak(image, high) << 8 >= max(depth.SURELY_16_BITS, 1 << (declared or 0)):
         return upright(_rgb(image), orientation)
     samples = high.astype(np.uint16) << 8
     if (low := _low_bytes(file, image.tell())) is not None:
@@ -192,6 +193,14 @@ def _pixels(image: ImageFile.ImageFile, file: IO[bytes]) -> Array:
     if samples[..., 3:].max(initial=0) >= 1 << bits:  # alpha that uses all 16 bits, though the colours do not
         scaled[..., 3] = high[..., 3]
     return upright(_rgb(Image.fromarray(scaled)), orientation)
+
+
+def _stored_peak(image: ImageFile.ImageFile, pixels: Array) -> int:
+    """The largest colour value as the file has it. Pillow divides premultiplied colour by alpha, which brightens it."""
+    colour = pixels[..., :3]
+    if isinstance(image, TiffImagePlugin.TiffImageFile) and _PREMULTIPLIED in image.tag_v2.get(_EXTRA_SAMPLES, ()):
+        colour = colour.astype(np.uint16) * pixels[..., 3:] // 255
+    return int(colour.max())
 
 
 def _depth(image: ImageFile.ImageFile, file: IO[bytes]) -> tuple[int | None, int | None, bool]:
